@@ -25,6 +25,7 @@ from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
 FORMAT = 3
 _ARRAYS = ("packings", "failures", "pheromone", "genomes")
+# Each shape is (decisions, options). The keys are also the formats that can be read.
 _PHEROMONE_SHAPES = {1: (4, 8), 2: (2, 16), 3: (2, 16)}  # for one segment, by format
 _GENES = 5  # for one segment
 
@@ -143,6 +144,7 @@ def _is_consistent(checkpoint: Checkpoint) -> bool:
     if header.schedule is not None:
         checks.append(_is_schedule(checkpoint))
     if packings is not None:
+        # -1 stands for a missing segment's mode, or for no host.
         checks += [packings.size > 0, packings.shape[1:] == (segments, 4), _are_numbers(packings, -1, limits.MAX_SLOTS)]
     if failures is not None:
         checks += [failures.shape[1:] == (4,), _are_numbers(failures, 0, max(limits.MAX_SLOTS, segments))]

@@ -46,6 +46,7 @@ def table_path(pulses: Path, name: str) -> Path:
 
 def _frame(table: Table, columns: tuple[str, ...]) -> pd.DataFrame:
     table.require(*columns)
+    # LABELS are the columns that hold text. All the others hold numbers.
     labels = {name: _host_lists(table) if name == "nodes" else table.text(name) for name in columns if name in LABELS}
     return pd.DataFrame(labels | {name: table.numbers(name) for name in columns if name not in LABELS})
 

@@ -110,6 +110,7 @@ def plan(
     arguments.check_gap(gap)
     arguments.check_options(options)
     spec = arguments.find_solver(solver, options, start_from=start_from, checkpoint=checkpoint)
+    # `find_solver` gives None if `solver` is the user's own function.
     spec = spec or users_solver(cast("Solver", solver), campaign)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
     threads = 1 if spec.is_serial else (threads or default_threads())

@@ -37,6 +37,7 @@ def read_sweep(path: Path, mapping: Mapping[str, str]) -> dict[str, pd.DataFrame
         table = read_table(path, expected=EXPECTED_HEADERS, labels=APP_HEADERS, max_rows=_MOST_ROWS)
     columns = find_sweep_columns(table, mapping)
     rows = _measured(table, columns)
+    # Without a column of apps, the one app is named after the file.
     rows["app"] = table.text(columns["app"]) if "app" in columns else path.name.split(".")[0]
     parts = [table.text(name, blank="") for name in _PARTS if name in table]
     rows["part"] = list(map(str, zip(*parts, strict=True))) if parts else ""
@@ -47,6 +48,8 @@ def read_sweep(path: Path, mapping: Mapping[str, str]) -> dict[str, pd.DataFrame
     rows = rows.dropna()
     if not len(rows):
         raise InputError(f"{path}: there are no measurements; add a row for each clock")
+    # `check_repeats` refuses rows that pass for repeats but look like several workloads. With an empty `--map app=` the
+    # user says that all rows are of one app, and so turns that check off.
     if mapping.get("app") != "":
         check_repeats(rows, table, columns)
     return {str(app): _by_clock(own, f"{path}: app {app}") for app, own in rows.groupby("app", sort=False)}

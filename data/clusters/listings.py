@@ -83,6 +83,7 @@ def _table(path: Path, rows: list[dict[str, str]], lines: list[int], full: Seque
                     )
                 cells.append(cell)
             columns[column] = texts_of(cells)
+    # Nothing is split at "|". Giving any separator marks the table as text, so that its messages name lines.
     return Table(str(path), columns or {"nodes": texts_of([])}, np.array(lines, np.int64), "|")
 
 

@@ -77,6 +77,7 @@ def generate(
 def _jobs(rng: np.random.Generator, count: int, nodes: int, load: float, slack: float) -> pd.DataFrame:
     """Draw jobs with log-normal run times of about 80 minutes, widths that are powers of 2, and uniform arrivals."""
     runtime_s = rng.lognormal(8.5, 0.9, count).clip(600, 24 * _HOUR_S).round()
+    # Most jobs are narrow, and none takes more than half of a cluster of several nodes.
     widths = (2 ** rng.binomial(max(nodes.bit_length() - 2, 0), 0.25, count)).clip(max=128)
     release_s = np.sort(rng.uniform(0, runtime_s @ widths / nodes / load, count)).round()
     spare_s = slack * runtime_s * rng.uniform(0.5, 1.5, count)

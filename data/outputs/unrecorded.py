@@ -114,6 +114,7 @@ def _is_other_kind_of_plan(command: str, folder: Path) -> bool:
 
 
 def _has_form(forms: _Forms, path: Path) -> bool:
+    # The first pattern that fits the name decides, so the order of `heads` matters.
     head = next((head for pattern, head in forms.heads.items() if PurePath(path.name).match(pattern)), None)
     return head is not None and path.is_file() and re.match(head, _head_of(path)) is not None
 

@@ -85,6 +85,7 @@ def _find_records(node: object, key: str, inherited: _Record) -> Iterator[tuple[
                 labels = {name: cell for name, cell in _flattened(record).items() if isinstance(cell, str)}
                 yield from _find_records(nested, key, inherited | labels)
     elif rows := _entries(node, list):
+        # Bare rows, such as `[[1719792000, 80], ...]`, have no headers. The first cell is taken as the time.
         headers = ["time", "value", *(f"value {number}" for number in range(2, max(map(len, rows))))]
         yield key, [inherited | dict(zip(headers, row, strict=False)) for row in rows]
 

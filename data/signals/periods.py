@@ -100,6 +100,7 @@ def _lengths(times: Times, ends: pd.DatetimeIndex) -> pd.TimedeltaIndex:
             "that began; download more rows, or write the period's start"
         )
     steps_s = (rising[1:] - rising[:-1]).total_seconds().to_numpy()
+    # `usual_steps_s` is the series' regular step around each time, or NaN if it has none, which `fmin` ignores.
     lengths_s = np.fmin(steps_s, usual_steps_s(rising))
     lengths_s = np.concatenate([lengths_s[:1], lengths_s])
     return pd.to_timedelta(lengths_s[rising.get_indexer(ends)], unit="s").as_unit("us")

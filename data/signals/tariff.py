@@ -105,6 +105,7 @@ def billed(spot: Series, markup: Markup, fees: Sequence[Fee], zone: tzinfo | Non
     def fees_at(times: "pd.Index[pd.Timestamp]") -> Floats:
         return np.asarray(np.sum([fee.at(pd.DatetimeIndex(times).tz_convert(zone)) for fee in fees], axis=0))
 
+    # Fees change only on quarter hours. `end_of` is when the last row's period ends.
     quarters = pd.date_range(spot.index[0].floor("15min"), end_of(spot.index), freq="15min", inclusive="left")
     changes = quarters[1:][np.diff(fees_at(quarters)) != 0]
     times = spot.index.union(changes.as_unit("us"))

@@ -63,6 +63,7 @@ def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_e
         period_end = True
 
     if columns.clock is not None:
+        # The time of day has its own column, so drop any 00:00 that follows the date.
         cells = cells.str.replace(time_columns.MIDNIGHT.pattern, "", regex=True)
         if not any(map(time_columns.CLOCK.match, first_cells(table, columns.clock))):
             # The column has no times such as 13:00, so it numbers the periods of each day, as in hours 1 to 24.
@@ -109,6 +110,7 @@ def _date_cells(table: Table, headers: tuple[str, ...]) -> "pd.Series[str]":
     cells = _cells(table, headers[0])
     # 2024070113 also looks like a Unix time. Try dates first: a run of Unix times soon has digits that fit no calendar.
     if cells.str.fullmatch(time_columns.COMPACT_TIME.pattern).all():
+        # Parts 0 to 5 run from the year to the second. Where there is no hour, the whole of `clocks` is null.
         parts = cells.str.extract(time_columns.COMPACT_TIME.pattern)
         clocks = " " + parts[3] + ":" + parts[4].fillna("00") + ":" + parts[5].fillna("00")
         dates: pd.Series[str] = parts[0] + "-" + parts[1] + "-" + parts[2] + clocks.fillna("")

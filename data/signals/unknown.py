@@ -44,6 +44,7 @@ def add_no_figures_column(frame: pd.DataFrame, is_held: Mapping[str, "pd.Series[
             ends.add(changes[-1])
             changes = changes[:-1]
         times = times.union(changes[changes > times[0]])
+    # `end_of` is the end that the spacing of the rows implies. If any rate ends at another time, all the ends get rows.
     if ends - {end_of(times)}:
         times = times.union(pd.DatetimeIndex(sorted(ends)))
     held_by_rate = pd.DataFrame(

@@ -78,6 +78,7 @@ def table_from_text(
         separator,
         labels,
         read_columns=expected or None,
+        # A file with one of these separators may come from a country where 1.234 is a whole number.
         point_is_usual=separator not in (";", "\t"),
         titles=[line.strip() for line in islice(io.StringIO(text[:_TITLE_CHARACTERS], newline=""), lines_above)],
     )

@@ -67,6 +67,7 @@ def _delimited(text: str, columns: Sequence[str], path: Path) -> Table:
     width = len(first.rstrip(separator + " ").split(separator))
     if columns and len(columns) != width:
         raise InputError(f"{path}: --columns names {len(columns)} columns, and the rows have {width}; name each once")
+    # The name "-" marks a column to ignore. Without `columns`, all get that name, and so are numbered.
     names = [name if name.strip("- ") else f"column {at}" for at, name in enumerate(columns or "-" * width, start=1)]
     table = table_from_text("\n".join([*before, separator.join(names), first, rest]), str(path), expected=names)
     table = replace(table, lines=table.lines - 1)  # the header that was put in is no line of the file
@@ -129,11 +130,13 @@ def _dmon(text: str, names: list[str], source: str) -> Table:
     all_lines = text.rstrip().split("\n")
     for number, line in enumerate(all_lines, start=1):
         cells = line.split()
+        # dcgmi writes the entity as two words, such as `GPU 0`, under one header.
         if cells[:1] == ["GPU"]:
             cells = cells[1:]
         if not cells or not cells[0][0].isdigit():  # headers, units, and entities other than whole GPUs
             continue
         if len(cells) == len(names):
+            # A date such as 20240701 in the first cell becomes 2024-07-01.
             rows.append([re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", cells[0]), *cells[1:]])
             lines.append(number)
         elif number < len(all_lines):
@@ -151,6 +154,7 @@ def _named_by_content(table: Table) -> Table:
     sample = table.select(np.arange(len(table)) % max(len(table) // _SAMPLE_ROWS, 1) == 0)
     for header in table.columns:
         cells = pd.Series(sample.text(header, blank=""), dtype=str)
+        # Keep the cells that begin as a figure or a `GPU-...` id does, and so drop marks such as [N/A].
         cells = cells[cells.str.match(r"[\dG]")]
         if not len(cells):
             continue

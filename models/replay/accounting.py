@@ -50,6 +50,7 @@ def _charge(campaign: Campaign, site: SiteReplay, per_w: Floats) -> tuple[Floats
 
     # Jobs split a host by the larger of their shares of its GPUs and of its cores.
     cores = campaign.cluster.node_cores[stays.node]
+    # The weight is in GPUs, so that half of the cores of a node with four GPUs weigh 2.
     weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * nodes.gpus[stays.node].clip(1))
     total_weight = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
     is_busy = stretches.hottest_stay >= 0  # -1 on an empty node
@@ -59,6 +60,7 @@ def _charge(campaign: Campaign, site: SiteReplay, per_w: Floats) -> tuple[Floats
 
     # The facility is summed over intervals, not from the parts, so their agreement checks the shares above.
     background_w = load.per_interval(load.background.total_w)
+    # The empty cluster is cooled at the site's own supply temperature, and not at any that the schedule sets.
     usual_cooling = load.per_interval(load.site.cooling_w_per_w(campaign.slot_starts_s))
     parts = {
         "jobs": charges,

@@ -80,6 +80,7 @@ def site_loads(campaign: Campaign, draws: list[PowerDraw], plant: Plant) -> Iter
     """Yield the load of each site, from the jobs' power draws and the schedule's fans and supply air."""
     boundaries_s = np.arange(campaign.slots + 1, dtype=np.float64) * campaign.slot_s
     stays = _stays(campaign, draws, boundaries_s[-1])
+    # A stay of no length, such as one outside the horizon, gets the site -1 and so is dropped.
     site_of_stay = np.where(stays.end_s > stays.start_s, campaign.cluster.nodes.site[stays.node], -1)
     for site in range(len(campaign.cluster.sites)):
         here = np.flatnonzero(site_of_stay == site)
@@ -163,6 +164,7 @@ def _stretches(campaign: Campaign, node: Ints, first: Ints, stays: Stays, covere
         busy_gpus=busy_gpus,
         job_w=covered.spread_sum(stays.gpus * stays.gpu_w + stays.cpu_w) + in_use * nodes.host_w[node],
         idle_w=free_gpus * nodes.gpu_idle_w[node] + ~in_use * nodes.host_idle_w[node],
+        # On an empty node the stay -1 picks the appended 0, so that an idle GPU is the hottest.
         hottest_w=np.maximum(np.append(stays.gpu_w, 0.0)[hottest_stay], nodes.gpu_idle_w[node]),
         hottest_stay=hottest_stay,
         r_k_per_w=None,

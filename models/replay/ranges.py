@@ -30,6 +30,8 @@ class Ranges(NamedTuple):
         by_value = np.argsort(values, kind="stable")
         first, end = self.first[by_value], self.end[by_value]
         # A sparse table in reverse: two blocks of 2**level positions cover a range, and each pass halves the blocks.
+        # For example, positions 2 to 6 are covered by the blocks of 4 that begin at 2 and at 3. In each pass,
+        # `best_rank[p]` is the highest rank by value among the ranges that cover the block which begins at p.
         levels = np.frexp(end - first)[1] - 1  # floor(log2(length))
         best_rank = np.full(self.size, -1)
         for level in range(levels.max(initial=0), -1, -1):
@@ -38,6 +40,7 @@ class Ranges(NamedTuple):
             np.maximum.at(best_rank, end[ranks] - 2**level, ranks)
             if half := 2**level // 2:
                 best_rank[half:] = np.maximum(best_rank[half:], best_rank[:-half])
+        # An uncovered position still has the rank -1, which picks the appended -1.
         return np.append(by_value, -1).take(best_rank)
 
     def sum_of(self, values: Floats) -> Floats:

@@ -116,6 +116,7 @@ class _LimitPeriods:
 
 def _imposed_speed(config: ControlConfig, job: Record, *, is_limited: bool) -> float:
     """The lowest speed that the job may be held to for good, by a shared limit, or by heat once its sensors fail."""
+    # `config.tuning` holds a single record: the settings that all controllers share.
     tuning, points = config.tuning[0], config.points[job.first_point : job.end_point]
     if tuning.controller == FOLLOW:
         return float(config.points[job.overrun_point].speed)
@@ -123,10 +124,13 @@ def _imposed_speed(config: ControlConfig, job: Record, *, is_limited: bool) -> f
         return float(job.slowest_speed)
     allocations = config.allocations[job.first_allocation : job.end_allocation]
     supply_c = config.supply_c[job.site, int(job.begin_s / tuning.slot_s) :].max()
+    # Without sensors, the controller assumes the warmest air: `above_supply_k` is the most by which a node's inlet
+    # exceeds the supply. It also keeps back the thermal model's error, and a guard. Arrays are by node of the job.
     headroom_k = (
         allocations["limit_c"] - supply_c - allocations["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
     )
     sustainable_w = physics.sustainable_w(physics.die_k_per_w(allocations), headroom_k).min()
+    # `watts_factor` raises each point's watts to allow for leakage.
     return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= sustainable_w].max(initial=job.slowest_speed))
 
 

@@ -158,6 +158,7 @@ def export_job(
     if controller:
         entry["controller"] = controller
     if request.array:
+        # The tasks of a job array are submitted as separate jobs. This key is equal for those of one script.
         entry["array"] = digest(str((campaign.folder / cells["script"]).resolve()))
     return Exported(entry, payload, request, is_renamed, arguments.overridden)
 
@@ -222,6 +223,7 @@ def _node_share(campaign: Campaign, batch_job: BatchJob) -> float:
     node_type, cores = batch_job.segment.node_type(campaign), campaign.jobs.cores.item(batch_job.job)
     share = node_share(node_type, _gpus(campaign, batch_job), 0 if node_type.gpus else cores)
     if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
+        # The GPUs and the cores each count as half of the node.
         share = (share + cores / node_type.cores) / 2  # jobs without GPUs may be planned beside it
     return share
 
@@ -284,6 +286,7 @@ def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported, scheduler:
         variables["PULSEPLAN_SEGMENT"] = str(batch_job.segments_before + 1)
         variables["PULSEPLAN_SHARE"] = repr(batch_job.share)
     return Launch(
+        # The export adds "name" to the entry after `export_job` has built it.
         name=entry["name"],
         script_name=job.request.name,
         variables=variables,

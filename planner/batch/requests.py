@@ -73,6 +73,7 @@ def sbatch_arguments(request: Request, given: Options, placement: Placement, whe
             overridden.append(f"--{name}")
         options[name] = choice
     if placement.takes_whole_nodes:
+        # True gives a bare flag, and False leaves the option out.
         options.setdefault("exclusive", "oversubscribe" not in options)
     elif options.get("exclusive") is True:
         del options["exclusive"]  # a site's default; others are planned beside this job
@@ -126,6 +127,7 @@ def gpu_freq(clock_mhz: float) -> str:
 
 def _name_files(options: dict[str, Value], request: Request) -> None:
     """Give the job's files the names that they would have under plain sbatch. submit.sh fills in an array's id."""
+    # The keys are Slurm's patterns: %x is the job's name, %a the task's index and %b that index's last digit.
     values: dict[str, int | str] = {"x": request.name} if request.name else {}
     if request.task is not None:
         values |= {"a": request.task, "b": request.task % 10}
@@ -168,6 +170,7 @@ def _qsub_words(options: Options, request: Request, where: str) -> tuple[list[st
     """
     words, chunk_resources = [], ""
     for name, choice in options.items():
+        # -l and -W are not plain flags, since they introduce a resource and an attribute.
         is_letter = len(name) == 1 and name.isalpha() and name not in "lW"
         is_plain = name.startswith(ATTRIBUTE) or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))
         is_from_script = name in request.options and CHUNK not in name

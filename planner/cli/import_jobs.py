@@ -111,6 +111,7 @@ def import_jobs(
         slack=slack,
         deadline=deadline,
     )
+    # Which scripts a folder holds is known only now. They are inputs too, so the output must not replace one.
     scripts = [Path(script) for script in set(imported.jobs.get("script", ()))]
     replace(destination, inputs=[*files, *scripts]).write({out.name: table_content(imported.jobs, out)})
     start = imported.start.isoformat().replace("+00:00", "Z") if imported.start else None

@@ -71,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     follow = add("follow", "pulseplan follow", "The agent's part on each node of a job.")
     for each in (agent, follow):
         each.add_argument("timetable", type=Path, metavar="TIMETABLE", help="a file of an export's timetables folder")
+    # A job on several nodes has one agent as its leader and a follower on each node. They meet in this shared folder.
     follow.add_argument("meeting", type=Path)
 
     usage = "%(prog)s --clocks MHZ,... --out FILE [options] -- COMMAND..."

@@ -51,6 +51,7 @@ def cancel(options: argparse.Namespace) -> None:
 def succession(folder: Path) -> list[Path]:
     """List a plan's folder, and then those of the replans that have replaced it in turn."""
     folders = [folder.resolve()]
+    # `ended_by` is empty while a plan is in force, and otherwise CANCELLED or the folder of the replan.
     while (successor := Record.read(folders[-1]).ended_by) not in ("", CANCELLED):
         folders.append(Path(successor))
     return folders
@@ -82,6 +83,7 @@ class Submission:
             free_places = (options.max_queued or self.plan["max_queued"] or math.inf) - len(queued)
             if self._unrecorded(record, queued):
                 raise RefusedError("this plan is already in the queue, from another folder; run cancel.sh there first")
+            # Once another site has applied its part of a replan, this part is binding: it is not refused as outdated.
             is_binding = self._is_applied_elsewhere()
             difference = Difference(self.plan, record, queued, free_places, self.queue.can_rewire, is_binding)
             if not record.is_begun:
@@ -218,6 +220,8 @@ class Submission:
 
         `saved` is the record as the folder has it, and `record` is the one to work from.
         """
+        # The `obsolete` jobs are waiting ones to cancel, of which some are submitted anew. The `superseded` ones go on
+        # at another site or under other ids, so they are cancelled even if they have started.
         touched = [record.jobs[job].batch_id for job in (*difference.obsolete, *difference.rewired)]
         unwanted = dict.fromkeys([*difference.obsolete, *filter(difference.is_in_queue, difference.superseded)])
         obsolete = [record.jobs[job].batch_id for job in unwanted]
@@ -235,6 +239,8 @@ class Submission:
             tell("Everything that this run had submitted or changed was undone.")
             raise
         held = [entries[job].batch_id for job in (*difference.to_submit, *difference.rewired)]
+        # `_recovered` carries out these last steps, now or in the next run. The "retimed" jobs get this plan's
+        # timetables, which after the first batch they have already.
         redo = {"cancel": obsolete, "release": held, "retimed": [] if record.is_begun else list(entries)}
         record = replace(record, is_begun=True, jobs=entries, skipped=sorted(difference.skipped), redo=redo)
         record.write(self.folder)
@@ -245,6 +251,7 @@ class Submission:
         gone = {*difference.obsolete, *difference.superseded, *difference.deferred, *difference.skipped}
         entries = {job: entry for job, entry in record.jobs.items() if job not in gone}
         origin_s = self.plan["start"] + record.shift_s
+        # Rewiring replaces only the dependencies on these jobs. Those on any other jobs stay.
         ours = {entry.batch_id for entry in record.jobs.values()}
         # The old dependencies are all cleared first, since with the new ones they could form a cycle.
         for job_id in difference.rewired:

@@ -30,12 +30,14 @@ def solve_cautiously(task: Task) -> Outcome:
     The baselines and the lower bound are defined by the given rates, so they come from a pass of their own.
     """
     campaign, gap = task.campaign, task.certificate.gap
+    # Caution is needless if the solver never moves work towards cheap hours, or if no rate is held.
     if not task.solver.follows_rates or not held_rates(campaign):
         return solve_and_explain(task)
     task.compile_kernels()  # all at once, and not a part for each pass
     # The solver `easy` only backfills, so this pass gives just the baselines and the bound, at the given rates.
     at_given_rates = solve_keeping_reserves(replace(task, solver=SOLVERS["easy"], checkpointer=None), task.stop)
     certificate = Certificate(gap, rules_out_on_time=task.certificate.rules_out_on_time)
+    # The rest of the time is kept for `search_again`.
     stop = task.stop.stage(SEARCH_SHARE)
     outcome = solve_and_explain(
         replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop)
@@ -50,6 +52,8 @@ def solve_cautiously(task: Task) -> Outcome:
         )
         return solve_keeping_reserves(second_task, task.stop).best.schedule
 
+    # This calls `search_again` only if a job that could finish within the known hours runs past them. The new schedule
+    # is taken only if it keeps such jobs within them at little or no extra cost.
     if not task.stop():
         schedule = pull_in_overruns(campaign, schedule, search_again)
     best = Evaluated.of(campaign, schedule)
@@ -68,4 +72,5 @@ def _without_value(worth: Worth) -> Worth:
         return worth
     if worth.late_jobs or worth.lateness_s:
         return replace(worth, value=0.0)
+    # The value was the finding's only gain, so it now has no estimate. The method "no_figures" tells the user why.
     return replace(worth, method="no_figures", late_jobs=None, lateness_s=None, value=None)

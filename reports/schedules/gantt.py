@@ -98,6 +98,8 @@ def _assign_lanes(campaign: Campaign, holds: pd.DataFrame) -> Iterator[tuple[int
     free_from_s: dict[tuple[int, bool], dict[int, float]] = defaultdict(dict)  # by node and kind, then lane
     for hold, job, hosts, start_s, end_s in holds[["job", "nodes", "left", "right"]].itertuples():
         gpus = int(jobs.gpus_per_node[job])
+        # The extras' `widths` pair each other width with its speed-up. No more nodes are drawn than the greatest width,
+        # even if an invalid schedule names more.
         widths = (jobs.nodes[job], *dict(jobs.extras_of(job).widths))
         for node in (nodes.index_of[name] for name in hostlist.expand(hosts)[: max(widths)]):
             # A node with both kinds of lane gives the upper half of its band to GPUs, and the lower half to cores.

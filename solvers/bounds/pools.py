@@ -45,6 +45,7 @@ def pools_of(problem: Problem) -> Pools:
     gpus = nodes["capacity"][firsts, GPUS].astype(np.int64)
     sharing = modes[modes["shares"]]
     # Segments that share a node can only fill a multiple of the greatest common divisor of their sizes.
+    # That `step` stays 0 in a pool where no mode shares, and there all GPUs count.
     step = np.zeros(len(firsts), np.int64)
     np.gcd.at(step, sharing["pool"], sharing["gpus"])
     units_per_node = gpus - gpus % step.clip(1)

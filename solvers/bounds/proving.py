@@ -35,6 +35,7 @@ def lagrangian_bound(
         return None
     stop = stop.stage(ASCENT.time_share)
     progress(Progress("lower bound"))
+    # The relaxation tabulates the windows' costs, in no more entries than there is time to fill.
     relaxation = Relaxation(instance, threads, entries_within(stop))
     steps = ASCENT.most_steps
     if stop.iterations is not None:
@@ -42,6 +43,7 @@ def lagrangian_bound(
     dual_prices = ascend(relaxation, steps, stop, certificate.raise_to)
     certificate.rules_out_on_time |= relaxation.rules_out_on_time
     if dual_prices is not None:
+        # `capacity_price` is for one GPU, by [pool, slot], and `power` is for one watt, by [site, slot].
         node_worth = dual_prices.capacity_price.sum(axis=1) * relaxation.pools.units_per_node
         certificate.node_worth = dict(zip(instance.campaign.cluster.pools, node_worth.tolist(), strict=True))
         certificate.kilowatt_worth = dict(enumerate((1000 * dual_prices.power.sum(axis=1)).tolist()))

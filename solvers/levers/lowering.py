@@ -82,6 +82,8 @@ def lower(original: Campaign, settings: LeverSettings) -> Lowered:
     campaign = original if settings.has_modes else _without_modes(original, settings)
     jobs, owners = pieces_of(campaign, settings)
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    # `caps_w`, `limit_c` and `makespan_s` are the limits that stand in for those terms of a weighted objective that are
+    # not sums over jobs. By default they limit nothing.
     sites = tuple(_capped(site, settings.caps_w.get(index, math.inf)) for index, site in enumerate(cluster.sites))
     cluster = replace(cluster, sites=sites, nodes=replace(nodes, limit_c=nodes.limit_c.clip(max=settings.limit_c)))
     campaign = replace(
@@ -169,6 +171,7 @@ def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
 
     def cannot_run(job: int) -> bool:
         """Whether the restricted job lacks a mode within the wall time limit, or one at a site that it must use."""
+        # A split has a row for each site, with the gigabytes that it works on from each source.
         required_sites = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
         modes = restricted.modes[job]
         # The share of the job that must fit the wall time limit: its longest segment if it is cut, and otherwise all of

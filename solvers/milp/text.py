@@ -54,6 +54,7 @@ def _legend(campaign: Campaign, model: FullModel) -> Iterator[str]:
     for number, choice in enumerate(model.choices):
         allocation = choice.allocation
         jobs = " ".join(quote(campaign.jobs.ids[job], safe="") for job in allocation.jobs)
+        # A group is named by the index of its first node.
         counts = " and ".join(f"{count} of group {first}" for first, count in allocation.node_counts)
         clocks = " ".join(f"{clock_mhz:g}" for clock_mhz in allocation.mode.clocks_mhz)
         yield f"option {number}: jobs {jobs}; nodes {counts}; clocks_mhz {clocks}"

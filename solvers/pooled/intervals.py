@@ -114,6 +114,7 @@ def _add_cumulative(model: _Model, options: list[_Option], needs: Ints, capacity
         for option, need in zip(options, needs, strict=True)
     ]
     area = cp_model.LinearExpr.weighted_sum([option.chosen for option in options], areas)
+    # One slot is added to the makespan, since the areas count each job's last slot as whole.
     per_slot = model.grid.instants_per_slot
     model.sat.add(per_slot * area <= capacity * (model.makespan + per_slot))
 

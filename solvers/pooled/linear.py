@@ -135,6 +135,7 @@ def branch(
         found(highs.getSolution().col_value)  # one that presolve finds reaches no callback
     if status == statuses.kInfeasible:
         return math.inf
+    # HiGHS reports the limit on tree nodes as kSolutionLimit.
     has_bound = status in (statuses.kOptimal, statuses.kTimeLimit, statuses.kSolutionLimit, statuses.kInterrupt)
     return float(info.mip_dual_bound) if has_bound else -math.inf
 
@@ -149,6 +150,8 @@ def _load(program: Program, kept: Ints, *, integer: bool) -> Any:
     column_starts = np.searchsorted(new_column[column[entry_order]], np.arange(len(kept) + 1))
     highs = new_highs()
     highs.setOptionValue("parallel", "off")
+    # The arguments are the sizes, the format, the sense and the objective's offset; the costs and the bounds of the
+    # columns and of the rows; the matrix by column; and the integrality.
     highs.passModel(
         *(
             len(kept),

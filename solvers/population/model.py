@@ -63,6 +63,7 @@ class WindowModel:
         self.unit_host_cost = float(np.average(unit_host_costs[fastest_modes["pool"]] * needs_host, weights=sizes))
         self._penalty_power = np.nan
         self.set_missing_penalties(1.0)
+        # The costs of a segment's modes lie together, so these entries cut the array into one run for each segment.
         first_entries = modes["costs_at"][problem.segments["first_mode"]]
         least_costs = np.minimum.reduceat(self.arrays.costs, first_entries)
         self.is_placeable = least_costs < NO_WINDOW
@@ -158,6 +159,7 @@ class WindowModel:
         # A host that the mode does not have wraps round to one that it has.
         hosts = modes["first_host"] + (genes["host"] - modes["first_host"]) % modes["host_count"].clip(1)
         genes["host"] = np.where(modes["host_count"] > 0, hosts, NONE)
+        # The fields are the mode, the host, the start and the end.
         genes[~is_valid] = (NONE, NONE, 0, 0)
         return genes
 

@@ -102,6 +102,7 @@ class Evolution:
             decoder = _LeaderDecoder(search, thread, stop, rest_per_decode)
 
             def is_out_of_time() -> bool:
+                # `DECODING.reserve` is the time to keep for the last decode, as a multiple of the latest one's.
                 return stop() or stop.remaining_s < DECODING.reserve * decoder.last_s
 
             while not stop(search.generation - first) and not is_out_of_time():

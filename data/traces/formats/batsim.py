@@ -23,6 +23,7 @@ def read_batsim(document: dict[str, Any], source: Source) -> Trace:
             profile = label(job, "profile")
             if profile not in profiles:
                 raise ValueError(f"unknown profile {profile!r}; {suggest(profile, profiles)}")
+            # `figure` gives NaN for a number that is absent or negative, and `label` gives "" for an absent text.
             runtime_s, walltime_s = runtimes_s[profile], figure(job, "walltime")
             if isnan(runtime_s) and walltime_s > 0:
                 runtime_s = walltime_s

@@ -10,6 +10,8 @@ from pulseplan.data.traces.values.columns import each_cell
 from pulseplan.models.arrays import Floats
 
 _COUNTED = re.compile(r"cpu|node|gres/gpu(?::.+)?")
+# One GPU entry of a GRES list, such as `gpu`, `gpu:2`, `gres/gpu:a100:2` or `gpu:2(S:0-1)`. The one group is the count.
+# A part that is all digits is the count, and not a type.
 # Some versions print 7696487, the number of the GPU plugin, in place of its name.
 _GRES_GPU = re.compile(r"(?:^|,)(?:gres[/:])?(?:gpu|7696487)(?::(?!\d+(?:[,(]|$))[^,:(=]+)?(?:[:=](\d+))?(?=[,(]|$)")
 
@@ -47,5 +49,7 @@ def gpus_in_tres(text: str) -> float:
 
 def gpus_in_gres(text: str) -> float:
     """Return the number of GPUs in a GRES list such as `gpu:a100:2`, or NaN if it names none or is cut off."""
+    # An entry without a count means one GPU. `unless_no_value` turns Slurm's numbers for "none" and "infinite" into
+    # NaN.
     amounts = [unless_no_value(float(amount or 1)) for amount in _GRES_GPU.findall(text)]
     return sum(amounts) if amounts and not text.endswith("+") else nan

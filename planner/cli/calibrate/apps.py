@@ -41,6 +41,7 @@ def app(
     from pulseplan.data.profiles.writing import ProfileDocument
 
     profile = ProfileDocument(out, base) if out else None
+    # A field that is mapped to nothing, as in `--map app=`, is not read.
     sweeps = read_sweep(file, options.pairs(mapping, "--map", allow_empty=True))
     if unknown_apps := set(apps or ()).difference(sweeps):
         unknown = next(iter(unknown_apps))
@@ -54,6 +55,8 @@ def app(
             f"warning: the run times of {', '.join(noisy)} scatter by more than {_NOISY:.0%}; repeat the runs", err=True
         )
     if profile:
+        # A profile's apps share one list of clocks. If it has other apps their clocks must stay, and otherwise
+        # `kept_mhz` is None. A new list may then include clocks that only apps added later would use (`for_others`).
         kept_mhz = profile.clocks_beside(list(curves))
         _store(profile, curves, kept_mhz or common_clocks(list(curves.values()), max_clocks, for_others=True))
     figures = {each: _figures(curve.at(common_clocks([curve], max_clocks))) for each, curve in curves.items()}
@@ -71,6 +74,7 @@ def app(
 
 
 def _figures(curve: "Curve") -> dict[str, Any]:
+    # The argument 0 is the host's watts, so the best clock is that of least energy for the GPU alone.
     return {key: values.tolist() for key, values in curve._asdict().items()} | {"best_clock_mhz": curve.best_mhz(0)}
 
 

@@ -18,6 +18,7 @@ class WorkBudget:
         """Charge for work on this many cells and return True, or return False if the budget does not cover it."""
         if self.is_spent or cells > self._cells_left:
             return False
+        # Each piece of work is also charged a fixed number of cells, for the overhead of its numpy calls.
         self._cells_left -= cells + LATENESS.cells_per_call
         return True
 

@@ -64,6 +64,8 @@ class Headroom:
         stays = stays_of(replay)
         self.finish: Floats = replay.jobs["finish_s"].to_numpy()[instance.job_order] / campaign.slot_s
         # Index the stays by job, and give each its compiled node and its range of slots.
+        # `job_order` and `node_order` give the campaign's index of each segment and of each compiled node, so their
+        # argsorts map the other way. Segment n's stays are `_by_job[_job_bounds[n] : _job_bounds[n + 1]]`.
         number = np.argsort(instance.job_order)[stays.job]
         self._by_job = np.argsort(number, kind="stable")
         self._job_bounds = np.searchsorted(number[self._by_job], np.arange(len(self.finish) + 1))
@@ -144,6 +146,7 @@ class Headroom:
         """Return a copy of the job's modes. Those of a divisible job describe only the part that finishes last."""
         instance, modes = self.windows.instance, self.windows.modes_of(number).copy()
         if part := self._levers.last_part(instance.job_order.item(number)):
+            # Scale the work so that the fastest mode takes as long as that part does.
             modes["work"] *= part.length_s / instance.campaign.slot_s / (modes["work"] / modes["top_speed"]).min()
             modes = modes[self.problem.pools["site"][modes["pool"]] == part.site]
         return modes
@@ -243,6 +246,8 @@ class Headroom:
         problem, pool = self.problem, self.problem.pools[mode.pool]
         kept: set[_LimitsKept] = set()
         warming_k_per_w = problem.warming_k_per_w
+        # `column` is each node's rack within the site. `own_k[slot, rack]` is the warming that the job itself now
+        # causes.
         column = nodes["rack"] - pool.first_rack
         own_k = own_w @ warming_k_per_w[problem.nodes["rack"][self._node[own_stays]]]
         air_c = self.air_c[window, nodes["rack"]] - own_k[:, column]
@@ -273,6 +278,7 @@ class Headroom:
 
     def _by_slot(self, column: Ints, amounts: Array, columns: int) -> Array:
         """Sum an amount for each stay into a [slot, column] array, over the slots that the stay covers."""
+        # This is a difference array. It has two spare rows, since a stay at the horizon is given an end one slot later.
         steps = np.zeros((self.problem.slots + 2, columns), amounts.dtype)
         np.add.at(steps, (self._first, column), amounts)
         np.subtract.at(steps, (self._end, column), amounts)

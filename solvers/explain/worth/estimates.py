@@ -47,6 +47,7 @@ def estimate_worth(
     trusted, or else the gain of a short search on the relaxed campaign. A relaxation for which neither gives an answer
     is returned without figures.
     """
+    # Lower the campaign again, at the settings of the levers that the plan itself uses.
     lowered, plan_with_settings = lower_plan(default_lowering, plan)
     relaxations = list(list_relaxations(lowered, certificate))
     value = plan.replay.value
@@ -100,6 +101,7 @@ def _by_replanning(
     )
     if descents.rounds < 2:  # the first round only moves jobs one at a time, which finds too little
         return {}
+    # If time or memory was short, `descend` left out the last copies, and their questions stay unanswered.
     control_solution, *relaxed_solutions = descents.best
     control = _figures_of(lowered, control_solution)
     if _is_scored_as_replayed(lowered) and not descents.start.unplaced:

@@ -115,6 +115,8 @@ def has_room(problem: Problem, profile: ResourceProfile, placed: Placements, num
                 return False
     if not mode.is_restricted:  # by a fixed start, a wall time limit, storage or transfers
         return True
+    # The last argument is the boundary by which the transfers must end: no later than before, nor than the start. The
+    # result is the latest finish that is allowed, or the start itself if the segment cannot run at all.
     until = allowed_until(
         problem.claims, profile.spare, mode, assignment, float(assignment.end), min(assignment.sent, assignment.start)
     )

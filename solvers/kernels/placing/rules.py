@@ -99,4 +99,5 @@ def shape_by_thermostat(
         air_c = profile.air[slot + int(step.span), LAGGED_C, spec.rack]
         headroom_k = spec.idle_ceiling_c - air_c - sink_k - spec.r_fast_k_per_w * heat_w
         is_high = headroom_k > HIGH_UNTIL_K if is_high else headroom_k >= LOW_UNTIL_K
+    # The steps ran out before the work was done.
     return 0

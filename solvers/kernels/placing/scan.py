@@ -73,6 +73,7 @@ def scan_slots(
         # The most that one GPU may draw under the cap, after the hosts that the segment would switch on.
         cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
         if air_c != last_air_c or cap_w != last_cap_w:  # most slots are like the one before
+            # A point's watts include `off_die_w`, which the CPUs draw and which does not heat the die.
             heat_limit_w = steady_ceiling_w(spec, air_c) + off_die_w
             last_air_c = air_c
             last_cap_w = cap_w
@@ -118,6 +119,8 @@ def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, fir
     running = masks[RUNNING]
     reach = middle = first
     for start in range(first, min(scratch.params[0].last_start + 1, end)):
+        # The stored suffixes are used up. Store new ones up to the present reach: the row `FIRST_SUFFIX + slot - first`
+        # gets the nodes that have room in every slot from `slot` to `middle`.
         if start >= middle:
             middle = reach = max(reach, start)
             fill_row(masks, RUNNING, words, ALL_BITS)
@@ -143,6 +146,7 @@ def find_anchors(fits: Array, masks: Array, mode: Record, pool: Record, first: i
     for slot in range(first, end):
         for word in range(words):
             column = pool.first_word + word
+            # The row VACANT of `fits` has the nodes with no segment on them.
             masks[ANCHORS, word] |= fits[mode.need, slot, column] & ~fits[VACANT, slot, column]
     if mode.last_start <= first:  # with a fixed start, only nodes that have room throughout are of use
         for slot in range(first, min(first + math.ceil(mode.work / mode.top_speed - 1e-9), end)):

@@ -149,6 +149,7 @@ def _keep_to_period(
     else:
         _choose_own_nodes(problem, placed, scratch.masks, period.holder)
         narrow(free, scratch.masks[CHOSEN][: len(free)])
+    # The function intersects three sets. Given the same one thrice, it tests whether that has `width` nodes.
     return have_in_common(free, free, free, mode.width)
 
 
@@ -180,6 +181,7 @@ def _assign_segment(
     # The nodes must stand the hottest point that the segment, or any other of its period, is likely to use.
     coolest_point = _coolest_point(problem.points, mode, span, pick.start, end)
     least_tariff = math.inf
+    # The table's pace is for a whole node, and `point_at_pace` compares the watts of one GPU.
     pace = table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
     for slot in range(pick.start, end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])

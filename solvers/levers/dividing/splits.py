@@ -164,6 +164,8 @@ class _Balance:
                         (time_s - flow_gb[site].sum() * length_s_per_gb[site]) / (length_s_per_gb[site] + 1 / rate),
                         cluster.sites[site].storage_gb - _brought_gb(flow_gb, site),
                     )
+                    # `least_moved` is the smallest share of a job's data that is worth sending. It is also the
+                    # tolerance below.
                     if size_gb >= DIVIDING.least_moved * flow_gb.sum():
                         flow_gb[[source, site], source] += -size_gb, size_gb
                         loads_s[source] -= size_gb * load_s_per_gb[source]

@@ -35,6 +35,7 @@ def repair(
     end = max(math.ceil(finish_by) for _, finish_by in spans.values())
     # Model enough slots on either side for a heat sink to forget: its heat before them is unknown, and the freed jobs'
     # heat must have faded after them.
+    # Only the nodes in the mask `die_binds` count: those of the site whose die could pass its limit at full power.
     taus_s = [campaign.cluster.nodes.tau_s[site_model.die_binds].max(initial=0) for site_model in incumbent.site_models]
     margin = math.ceil(REPAIR.forgetting_taus * max(taus_s) / campaign.slot_s)
     slots = slice(max(first - margin, 0), min(end + margin, campaign.slots))
@@ -100,6 +101,8 @@ class _Neighbourhood:
         assignments = [assignment for job in self._spans for assignment in self._candidates(job)]
         if not assignments:
             return None
+        # `latest_weight` is the cost of each slot by which the freed jobs end after the last fixed one. It is 0 unless
+        # the objective is the makespan and some candidate ends that late.
         costs, latest_weight = self._costs(assignments)
         jobs = np.array([assignment.job for assignment in assignments])
         held = {id(assignment) for assignment in self._current_assignments}
@@ -138,6 +141,7 @@ class _Neighbourhood:
         for limit in dict.fromkeys([min(finish_by, deadline), finish_by]):
             time_window = TimeWindow(job, earliest, limit, self._prefers_early_finish or limit > deadline)
             # The mode of each try at new nodes: at random, but as evenly as can be.
+            # There are `node_sets` tries. With 4 of them, 6 modes give 4 different ones, and 2 modes come twice each.
             tries = rng.permutation(max(len(modes), REPAIR.node_sets))[: REPAIR.node_sets] % max(len(modes), 1)
             for index, mode in enumerate(modes):
                 if index in tries or (current and current.mode is mode):
@@ -161,6 +165,7 @@ class _Neighbourhood:
         """
         jobs = np.array([assignment.job for assignment in assignments])
         finish = np.array([assignment.finish_slots for assignment in assignments])
+        # Each job's candidates lie together in `assignments`, so these indices cut the list into one run for each job.
         first_of_job = np.flatnonzero(np.diff(jobs, prepend=-1))
 
         def above_least(figures: Floats) -> Floats:
@@ -185,6 +190,7 @@ class _Neighbourhood:
         if not can_set_makespan:
             return costs, 0.0
         # Without lateness, a slot of makespan weighs as much as the scaled costs of all the freed jobs together.
+        # With lateness it weighs only 1, which keeps it small beside the costs of being late.
         return costs, 1.0 if lateness.any() else float(len(first_of_job))
 
     def _is_better(self, chosen: list[Assignment], after: dict[int, Load]) -> bool:

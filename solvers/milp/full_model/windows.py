@@ -42,6 +42,9 @@ def find_windows(
     A state is a range of work. The bounds are exact while each range is one point. Merging states can only lower them,
     so they stay valid.
     """
+    # For example, take 2 slots of work, and the speeds 0.5 and 1. After one slot the states are 0.5 and 1. State 1 can
+    # end in the second slot at speed 1, which gives the windows of two slots. The other three pairs of a state and a
+    # level go on, to 1, 1.5 and 1.5. The last two merge, at the lower of their costs for each start.
     slots = len(usable_share)
     windows = Windows([], np.full(usable_share.shape, np.inf), np.full(usable_share.shape, -np.inf))
     least_done, most_done = np.zeros(1), np.zeros(1)  # [state]: the range of the work done

@@ -71,6 +71,7 @@ class SiteConstraints:
         self._nodes = [node for own in scope.nodes for node in own if campaign.cluster.nodes.site[node] == site]
         self._fans_w, self._fan_resistance_factors = fan_tables(campaign, highest_level(campaign))
         own_w = fixed_replay.series["node_power_w"][fixed_replay.series["site"] == self._load.site.name].to_numpy()
+        # The series has a row for each interval between the replay's events, and `_load.slot` is the slot of each row.
         self.fixed_jobs_w = np.maximum.reduceat(own_w, np.searchsorted(self._load.slot, np.arange(campaign.slots)))
         self.fans: dict[tuple[int, int], list[Variable]] = {}  # by slot and node: one for each raised level
         self.added_mean_w: dict[int, Expression] = {}  # by slot, as a mean over it
@@ -158,6 +159,7 @@ class SiteConstraints:
                 "bandwidth",
                 asked <= max(node_type.bandwidth_gb_per_s - stays.bandwidth_gb_per_s[is_fixed_here].sum(), 0),
             )
+        # Level 0 is the fan at rest and has no variable, so `fans[i]` chooses level i + 1.
         self.fans[slot, node] = fans = [builder.binary("fan") for _ in node_type.fans[1:]]
         builder.require("fan", total(fans) <= 1)
         fans_w = total(fan.power_w * flag for fan, flag in zip(node_type.fans[1:], fans, strict=True))
@@ -200,6 +202,7 @@ class SiteConstraints:
             rises_k = self._rises_k(slot, node_w[slot])
             headroom_k = self._load.site.inlet_limit_c - peaks.inlet_c[slot]
             # A node outside the scope has no die constraint, so its die's headroom limits the warming of its rack.
+            # The next slot counts too, since the sink carries the warming into it.
             dies_k = nodes.limit_c[here] - peaks.die_c[slot : slot + 2].max(axis=0)
             headroom_k = np.where(is_fixed, np.minimum(headroom_k, dies_k), headroom_k)
             for rack, rise_k in enumerate(rises_k):

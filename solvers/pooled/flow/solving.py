@@ -99,8 +99,10 @@ class _Search:
         cutoff = self._cutoff()
         upper = self.program.upper.copy()
         placed = lower[: len(arcs)]
+        # By arc: how many jobs of its class are not yet placed.
         left = (arcs.classes.job_counts - np.bincount(arcs.job_class, placed))[arcs.job_class]
         upper[: len(arcs)] = np.minimum(upper[: len(arcs)], placed + left)
+        # An arc that no better plan can use takes no further jobs.
         upper = np.where(self.bound_if_used > cutoff, lower, upper)
         limit_s = self.incumbent.stop.remaining_s
         if self.incumbent.request.iterations is None:
@@ -159,6 +161,7 @@ class _Search:
 
         def costs_no_more(job: int, starts: Ints) -> Bools:
             costs = cost[arcs.index(job, plan.group[job], starts)]
+            # The last of `starts` is the job's present start.
             return np.asarray(costs <= costs[-1] + _NOISE * abs(costs[-1]))
 
         shifted = shift_left(arcs.reduction, plan, costs_no_more)
@@ -178,4 +181,5 @@ def _kept_jobs(plan: Plan, freed_count: int, rng: np.random.Generator) -> Bools:
     distance = np.abs(plan.start[:, None] - instants).min(axis=1) + rng.uniform(1, 2, len(plan.start))
     if rng.random() < 0.5:
         distance *= rng.lognormal(0, 2, plan.group.max() + 1)[plan.group]
+    # The double argsort gives each job's rank by distance.
     return np.argsort(np.argsort(distance)) >= freed_count

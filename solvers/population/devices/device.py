@@ -20,6 +20,7 @@ Packings = Any  # [row, segment] GENE, in a device's memory
 MOST_POPULATION_BYTES = 4e9
 BYTES_PER_GENE = 2 * GENE.itemsize + 4  # a segment's gene in a parent and in a child, and its index in a workspace
 NOT_RUN = 2**62  # in place of an outcome's `missing_penalty`: the task was not started
+# An ant makes two decisions for a segment, its start and its place, and each has OPTIONS options.
 NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)  # for tasks of `ga`, which has no pheromone
 
 

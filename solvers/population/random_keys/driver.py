@@ -36,6 +36,7 @@ def search_genomes(
     options = context.options
     state = context.resumed
     size = options.population or SERIAL.population
+    # Twice the size, since parents and children are held at once.
     require_population_fits(size, int(MOST_POPULATION_BYTES / (2 * genome_bytes(instance.problem))))
     if state is None or state.genomes is None:
         baselines = dict(sorted(context.backfiller.solutions.items())) if options.seeding else None
@@ -51,4 +52,5 @@ def search_genomes(
         search.advance(stop)
     if search.best.unplaced == np.inf:  # the mark of a genome whose decoding was cut short
         return None
+    # The population is kept best first. Its first genome is decoded again, which may briefly pass the time limit.
     return search.decoder.solution_of(search.population[0].genome, lambda: stop.remaining_s < -SERIAL.most_overrun_s)
