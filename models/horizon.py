@@ -31,6 +31,7 @@ def derive_horizon_s(jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], clu
         release_s = np.ceil((jobs.release_s - TOLERANCE) / slot_s) * slot_s
         for job, extras in jobs.extras.items():
             release_s[job] = max(release_s[job], extras.fixed_start_s or 0)
+        # Every job is taken to wait until the downtimes and background loads that end are over.
         release_s = release_s.clip(np.ceil(_last_occupied_s(cluster) / slot_s) * slot_s)
         # After any release, the jobs that are released no earlier must still drain.
         latest_first = np.argsort(-release_s)
@@ -114,7 +115,7 @@ def _times_within(capacity: int, demands: Ints) -> Floats:
 def _least_headroom_w(cluster: Cluster, site: int) -> float:
     """The least power that the site's cap ever leaves for jobs, ignoring the times when it leaves none."""
     cap = cluster.sites[site].power_cap_w
-    first = np.searchsorted(cap.times_s, 0, side="right") - 1
+    first = np.searchsorted(cap.times_s, 0, side="right") - 1  # the cap that is in force at time 0
     headroom_w = cap.values[first:] - cluster.nodes.idle_w[cluster.nodes_in(site)].sum()
     headroom_w -= sum(each.power_w for each in cluster.sites[site].background if each.end_s == np.inf)
     return float(np.min(headroom_w, where=headroom_w > TOLERANCE, initial=np.inf))

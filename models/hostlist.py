@@ -51,7 +51,7 @@ def fold(names: Iterable[str]) -> str:
     entries = []
     for (before, after), run in groupby(map(_split_at_last_number, names), key=lambda parts: (parts[0], parts[2])):
         numbers = [number for _, number, _ in run]
-        if len(numbers) > 1 and numbers[0]:
+        if len(numbers) > 1 and numbers[0]:  # a name without digits has the number ""
             entries.append(f"{before}[{_fold_numbers(numbers)}]{after}")
         else:
             entries += [before + number + after for number in numbers]
@@ -80,6 +80,7 @@ def _parse(text: str) -> list[_Entry]:
 
 
 def _parse_entry(entry: str, text: str) -> _Entry:
+    # Texts and groups alternate: `r[1-2]n[3,5]` gives "r", "1-2", "n", "3,5" and "".
     pieces = _BRACKETS.split(entry)
     texts = pieces[::2]
     groups = [[_parse_range(piece, text) for piece in group.split(",")] for group in pieces[1::2]]

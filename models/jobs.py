@@ -54,7 +54,7 @@ class Jobs(ReadOnlyArrays):
     after_any: Mapping[int, frozenset[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not len(self.weight):
+        if not len(self.weight):  # the empty default stands for no weights given
             object.__setattr__(self, "weight", np.ones(len(self)))
         super().__post_init__()
         for own_s in self.runtime_by_type_s.values():
@@ -114,6 +114,7 @@ class Jobs(ReadOnlyArrays):
 
     @cached_property
     def _default_runtime_s(self) -> Floats:
+        """Each job's `runtime_s`, or its longest run time on any node type if it has them only by type."""
         longest_s = np.fmax.reduce([self.runtime_s, *self.runtime_by_type_s.values()])
         return _fill_nans(self.runtime_s, longest_s)
 

@@ -62,6 +62,8 @@ def background_power(windows: Sequence[Background], slot_s: float, slots: int) -
     power_w = np.zeros((slots, len(by_rack)))
     for column, own in enumerate(by_rack.values()):
         _, starts_s, ends_s, watts = np.array(own).T
+        # Each window adds its watts at its start and takes them off at its end. The running sum is the load from each
+        # of these times until the next, rounded so that windows which have ended leave exactly 0.
         times_s, position = np.unique(np.concatenate([starts_s, ends_s]), return_inverse=True)
         levels_w = np.bincount(position, np.concatenate([watts, -watts])).cumsum().round(9)
         for start_s, end_s, level_w in zip(times_s, times_s[1:], levels_w, strict=False):

@@ -109,11 +109,15 @@ def _certain_saving(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, b
     It must hold both with those hours at the last known rate and at the highest. Using less in them than the baseline
     can make up for work moved into known hours, but is no saving.
     """
+    # `on_jobs` is the saving with the hours without data at the last known rate. `at_highest` has them at the highest
+    # rate, and `in_known_hours` leaves them out.
     in_known_hours = at_highest = on_jobs
     for rate, plan_kwh, baseline_kwh in zip(held, plan.unknown_job_kwh, baseline.unknown_job_kwh, strict=True):
         extra_kwh = plan_kwh - baseline_kwh
         in_known_hours += extra_kwh * rate.weight * rate.last
         at_highest -= extra_kwh * rate.weight * (rate.highest - rate.last)
+    # A saving counts at the least of the three figures, and a loss at the smaller of its two. If they disagree on the
+    # sign, both terms are 0.
     sure_saving = max(min(on_jobs, at_highest, in_known_hours), 0.0)
     sure_loss = min(max(on_jobs, at_highest), 0.0)
     return sure_saving + sure_loss

@@ -191,6 +191,7 @@ def _search_between_ends(
     campaign = with_reserves(task.campaign, find_reserves(task.campaign).reserves)
     default_lowering = lowered_defaults(campaign)[0]
     found = [Evaluated.of(campaign, end.schedule) for end in ends.values()]
+    # Each end gives the campaign lowered to its own settings, and the end's schedule in that lowered campaign.
     starts = {objective: lower_plan(default_lowering, plan) for objective, plan in zip(ends, found, strict=True)}
     distinct_lowerings: list[Lowered] = []
     for lowered, _ in starts.values():
@@ -206,6 +207,8 @@ def _search_between_ends(
             if start.settings == lowered.settings
         ]
         search = FrontSearch(balancer, points, task.threads, task.rng, task.progress)
+        # `finished` lifts a schedule back to the real campaign. The time left is shared equally among the lowerings
+        # that are still to be searched.
         results = search.run(own, partial(finished, lowered), task.stop.stage(1 / (len(distinct_lowerings) - done)))
         found += [result.plan for result in results]
     return found

@@ -37,7 +37,7 @@ if __name__ == "__main__":
     from pulseplan.reports.page.rendering import render_report, warm_up
 
     warm_up()
-    with suppress(EOFError):
+    with suppress(EOFError):  # the planner ended without asking for a page
         sys.stdout.buffer.write(render_report(*pickle.load(sys.stdin.buffer)).encode())
         sys.stdout.flush()
     os._exit(0)  # without freeing every object first

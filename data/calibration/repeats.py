@@ -28,7 +28,8 @@ def check_repeats(rows: pd.DataFrame, table: Table, columns: Mapping[str, str]) 
     repeated = rows[rows.duplicated(_MEASUREMENT, keep=False)]
     if repeated.empty:
         return
-    # Beside a column of apps, --map app= would merge those too.
+    # `--map app=`, with no column, says that all rows are of one app. That is bad advice if a column names the apps,
+    # since it would merge them.
     or_confirm = "" if "app" in columns else ". If the rows are repeats all the same, say so with --map app="
     for header in (header for header in table.columns if header not in columns.values()):
         if not _COUNTERS.issuperset(set(words_of(header)) - {"id", "no", "number", "index"}):
@@ -36,6 +37,7 @@ def check_repeats(rows: pd.DataFrame, table: Table, columns: Mapping[str, str]) 
     measurements = repeated.groupby(_MEASUREMENT)
     ratios = repeated[_FIGURES] / measurements[_FIGURES].transform("median")
     agrees = ((ratios < _MOST_RATIO) & (ratios > 1 / _MOST_RATIO)).all(axis="columns")
+    # A measurement is *split* if at most half of its rows are near their median.
     is_split = repeated.assign(agrees=agrees).groupby(_MEASUREMENT)["agrees"].mean() <= 0.5
     if split := _first_if_most_clocks_differ(is_split, rows):
         own = measurements.get_group(split)

@@ -85,7 +85,7 @@ class _Log:
             raise UnidentifiedError(
                 f"it is too short: {len(readings)} readings have power and temperature; log {_LEAST_READINGS}"
             )
-        steps_s = np.diff(self.times_s, prepend=-np.inf)
+        steps_s = np.diff(self.times_s, prepend=-np.inf)  # the first step is infinite, so the model starts there
         self.step_s = float(np.median(steps_s))
         is_restart = steps_s > max(_GAP_STEPS * self.step_s, _LEAST_GAP_S)
         self.steps_s = np.where(is_restart, 0.0, steps_s)  # since the reading before, or 0 where the model restarts
@@ -106,6 +106,8 @@ class _Log:
         # The model starts from the first reading after each gap. `left` is the share of that reading's influence that
         # remains at each later one.
         left = physics.sink_decay(self.times_s - self.times_s[self._restart_row], tau_s)
+        # At a restart the sink is the die's reading less `r_fast * watts`. What is left of the reading is known, and
+        # what is left of the watts comes off the column of `r_fast`. The base takes effect as that start fades.
         terms = np.column_stack([self.power_w - self.power_w[self._restart_row] * left, lagged_w, 1 - left])
         return self.die_c[self._restart_row] * left + lagged_c, terms
 

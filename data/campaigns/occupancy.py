@@ -85,6 +85,8 @@ def _windows_s(table: Table, known: Sequence[str], start: datetime, timezone: st
                 f"{table.source}: there is no column {edge} or {edge}_s, and {others[0]!r} is not read; "
                 f"rename it, or add an empty column {edge}"
             )
+    # An unread column that would make a window recur is refused. Any other gets a warning, with the known name that it
+    # may have been meant for.
     meant = {header: next(iter(get_close_matches(fold(header), known, n=1)), None) for header in others}
     recurring = (each for each in others if _RECURS.match("".join(words_of(each))) and not table.is_blank(each).all())
     report_unread(

@@ -113,6 +113,7 @@ def _jobs(campaign: Campaign, frame: pd.DataFrame | None, slack_factor: float | 
         jobs = read_jobs(table, *settings, campaign.folder)
     if slack_factor is None:
         return jobs
+    # Slack counts from each job's shortest run time on any node type. `fmin` skips the NaN of one that is not given.
     soonest_s = jobs.release_s + np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])
     slack_s = np.where(np.isinf(jobs.deadline_s), 0, jobs.deadline_s - soonest_s).clip(0)
     return replace(jobs, deadline_s=jobs.deadline_s + (slack_factor - 1) * slack_s)

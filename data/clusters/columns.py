@@ -41,6 +41,7 @@ def parse_columns(text: str, path: Path, expected: Collection[str]) -> Columns |
     """Parse a delimited or space-aligned listing. Returns None if no line is a header with a column of nodes."""
     lines = text.split("\n")
     for above, line in enumerate(lines[:_LINES_BEFORE_HEADER]):
+        # A pasted command line may name the same columns, but is not the header.
         if re.search(r"(?i)\b(nodelist|hostnames)\b", line) and not re.search(r"\b(sinfo|squeue) ", line):
             return _delimited(text, line, path, expected) if _SEPARATOR.search(line) else _aligned(lines, above, path)
     return None
@@ -51,7 +52,7 @@ def _delimited(text: str, header_line: str, path: Path, expected: Collection[str
     headers = [fold(name) for name in table.columns]
     cells = zip(*(table.text(name, blank="") for name in table.columns), strict=True)
     rows = [dict(zip(headers, row, strict=True)) for row in cells]
-    # A format such as %20G| pads the header to the column's width. One blank may be there just for looks.
+    # A format such as %20G| pads the header to the column's width. A blank on each side may be there just for looks.
     widths = {fold(name): len(name) for name in _SEPARATOR.split(header_line) if len(name) > len(name.strip()) + 2}
     full = [{header for header, cell in row.items() if len(cell) == widths.get(header)} for row in rows]
     return Columns(headers, rows, table.lines.tolist(), full)
@@ -64,7 +65,7 @@ def _aligned(lines: list[str], above: int, path: Path) -> Columns:
     titles = [_Span(*word.span()) for word in _WORD.finditer(header_line)]
     spans_by_column = _full_spans(titles, len(header_line))
     columns = Columns(headers, [], [], [])
-    for number, line in enumerate(lines[above + 1 :], start=above + 2):
+    for number, line in enumerate(lines[above + 1 :], start=above + 2):  # line numbers count from 1
         spans = [_Span(*cell.span()) for cell in _CELL.finditer(line)]
         words = [line[span.start : span.end] for span in spans]
         if not words or _has_no_nodes(words, headers):
@@ -83,6 +84,7 @@ def _aligned(lines: list[str], above: int, path: Path) -> Columns:
                 f"{path}, line {number}: {len(spans)} cells for {len(titles)} columns, as when Slurm cuts a cell at "
                 f"its column's width or leaves one empty; {WITHOUT_WIDTHS}"
             )
+        # A row that does not line up with the titles is read in order, and none of its cells counts as full.
         cells = placed or dict(enumerate(spans))
         row = dict.fromkeys(headers, "") | {headers[column]: line[start:end] for column, (start, end) in cells.items()}
         columns.rows.append(row)

@@ -35,7 +35,8 @@ def write_example(directory: str | Path, kind: str = "cosmology", *, overwrite: 
     if kind not in KINDS:
         raise InputError(f"unknown kind of example {kind!r}: {suggest(kind, KINDS)}")
     contents = {name: text.encode() for name, text in KINDS[kind]().items()}
-    # The same kind always gives the same files, so they need no record.
+    # The same kind always gives the same files, so they need no record. `contents` gives both the names to check and
+    # their new content, and a file that already has that content may be replaced.
     Destination(Path(directory), f"example --kind {kind}", overwrite=overwrite).check(contents, contents)
     for name, content in contents.items():
         write_atomically(Path(directory, name), content)

@@ -26,6 +26,7 @@ def find_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
     lines = list(islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), HEADER_WITHIN_LINES))
     declared = re.match(r'"?sep=([^\r\n])', text, re.IGNORECASE)  # Excel's way to name the separator
     if declared and declared[1] not in '" ':
+        # The declaration is replaced by a blank line, so that it is no row but the lines keep their numbers.
         samples = {declared[1]: _rows(["\n", *lines[1:]], declared[1])}
     else:
         samples = {separator: _rows(lines, separator) for separator in _SEPARATORS}
@@ -48,7 +49,7 @@ def find_header(rows: dict[int, list[str]], expected: Collection[str]) -> int:
     named = _expected_by_row(rows, expected)
     if named:
         return max(named, key=named.__getitem__)
-    return _first_full_row(rows) or min(rows)
+    return _first_full_row(rows) or min(rows)  # it gives 0 if no row is full, and then the first row serves
 
 
 def count_expected(row: list[str], expected: Collection[str]) -> int:

@@ -64,6 +64,7 @@ def write_tokens(config: ControlConfig, memory: Memory, number: int, tokens: Arr
     window_s = max(min(time_s, _LOOKAHEAD * least_s), least_s) / WINDOWS
     scale = _price_scale(config, job, control.at_s, window_s)
     price_now = _price(config, job, control.at_s, control.at_s + min(window_s, LENGTHS_S[1])) / scale
+    # `slack` is 0 if the top level would only just finish in time, and `size` is 0 for an hour left at that level.
     slack = math.log(time_s / least_s)
     size = math.log(least_s / _HOUR_S) / 2
     for level in range(LEVELS):

@@ -15,7 +15,10 @@ from pulseplan.onsite.system import RefusedError, read_json
 from pulseplan.onsite.timetable import SERIES
 
 JOB_FOLDERS = ("jobs", "timetables", "status", "logs")
+# WEIGHTS is the learned policy's file, and SERIES has the prices and budgets that the controllers read.
 _FILES = {PLAN, WEIGHTS, SERIES, "submit.sh", "cancel.sh", "epilog.sh", "plant.sh", "plant.csv"}
+# WRITTEN lists the files that pulseplan wrote here. RECORD and ID_MAP say what was submitted, and COMMON is a folder
+# that a plan shares with its replans.
 _STATE_FILES = {WRITTEN, RECORD, ID_MAP, COMMON, ".lock", ".plant.lock"}
 _TOP_LEVEL = {*_FILES, *_STATE_FILES, *JOB_FOLDERS, SOURCE, "onsite"}
 
@@ -28,6 +31,7 @@ def check_replaceable(destination: Destination) -> None:
         record = Record.read(out)
     except RefusedError as error:
         raise InputError(str(error)) from None
+    # `undo` is set while a step of a submission is unfinished, and says what to take back.
     if record.is_begun or record.undo is not None:
         raise InputError(f"{out}: this export was submitted, and its job ids would be lost; choose another folder")
     real = out.resolve()
@@ -70,6 +74,7 @@ def _is_of_export(name: str, tag: str | None) -> bool:
     """Whether this path, relative to the folder, is one that the export with this tag would have."""
     top = name.partition("/")[0]
     if top in JOB_FOLDERS:
+        # The tag ends a job's name, so it comes before a dot or at the end of the path.
         return f"{tag}." in f"{name}."
     return name in _FILES or top in _STATE_FILES or (top == "onsite" and name.endswith((".py", ".pyc")))
 

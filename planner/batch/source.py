@@ -46,6 +46,7 @@ def check_schedule(schedule: Schedule, jobs: Iterable[Mapping[str, Any]], export
     for job in jobs:
         variants = job.get("variants", [DEFAULT_VARIANT] * len(job["pulses"]))
         exported = [(*pulse, variant) for pulse, variant in zip(job["pulses"], variants, strict=True)]
+        # An exported pulse is its start, end and clock, so this is when the job ends.
         end_s = job["pulses"][-1][1]
         submitted, given = _joined(exported, end_s), _joined(pulses[job["job"]], end_s)
         if not given or given[0][0] != submitted[0][0]:
@@ -63,6 +64,7 @@ def check_plant(
     campaign: Campaign, replay: Replay, sites: Collection[int], exported: Sequence[PlantChange], export: Path
 ) -> None:
     """Refuse a replayed schedule with other fan levels or supply temperatures in these sites than `exported`."""
+    # A replan's export also lists the earlier plan's changes, at times before 0. The schedule goes on from those.
     given = plant_changes_of(campaign, replay, sites, [change for change in exported if change.time_s < 0])
 
     def rounded(changes: Sequence[PlantChange]) -> list[tuple[object, ...]]:

@@ -30,7 +30,7 @@ def report(
     disturbances = resilience.disturbances_of(runtime_error, thermal_error, disturb)
     replayed = replay_file(campaign, schedule_file)
     simulation = None
-    checked_destination(campaign, replayed.schedule, out, overwrite)
+    checked_destination(campaign, replayed.schedule, out, overwrite)  # refuses a bad --out before the slow work
     if replayed.valid and (disturbances.given() or controller):
         simulation = pulseplan.simulate(campaign, replayed.schedule, disturbances, controller=controller)
     page = pulseplan.report(

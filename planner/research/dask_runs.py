@@ -54,6 +54,7 @@ def run_on_dask(
 def _row_of(future: Any, trial: Trial) -> Row | None:
     """Return a trial's row, or None if its worker was lost."""
     try:
+        # A future that is not done has lost its worker. It is cancelled, and `cancel` returns None.
         row: Row | None = future.result() if future.done() else future.cancel()
     except (KilledWorker, CancelledError, OSError):
         return None

@@ -65,12 +65,14 @@ def within_evaluations(solver: str | Solver, options: Mapping[str, Any], evaluat
     if solver in METHODS:
         size = options.get("population") or (SERIAL.population if solver == "ga-serial" else POPULATION)
         generations = evaluations // size - 1  # the first population counts too
+        # `ga-serial` breeds a generation in 4 equal batches and rounds their size up, which would add evaluations.
         if generations < 1 or size % 4 or options.get("local_search") or options.get("scheduler"):
             raise InputError(
                 f"solver {solver} cannot keep to {evaluations:,} evaluations; that takes at least twice its "
                 "population, a population that is a multiple of 4, and neither local search nor a scheduler"
             )
         return {"iterations": generations, "population": size, "local_search": False}
+    # The other solvers that improve on a start do not count evaluations. The rest build just one schedule.
     if SOLVERS[solver].improves:
         raise InputError(f"solver {solver} does not work by evaluations; give it a time limit, or leave it out")
     return {"iterations": 1}

@@ -48,6 +48,7 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     for index, site in enumerate(cluster.sites):
         empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
         caps_w = _dropping_sooner_w(campaign, site.power_cap_w, margins.cap_lead_s)
+        # The margin comes off what the cap leaves above the empty site. A cap below that level is not raised.
         lowered_w = np.minimum(caps_w, empty_w + (1 - margins.cap_margin) * (caps_w - empty_w))
         sites.append(replace(site, power_cap_w=Signal(campaign.slot_starts_s, lowered_w)))
 
@@ -106,6 +107,8 @@ def without_buffers(campaign: Campaign, padded_schedule: Schedule) -> Evaluated:
         # Replay would warn of the unused slots, which are cut off below.
         warnings.simplefilter("ignore", PulseplanWarning)
         stays = stays_of(replay(campaign, padded_schedule))  # each pulse on each node, as far as the job runs in it
+    # `stays.row` is each stay's pulse. A pulse that lies wholly after its job's finish has no stay, so it keeps the end
+    # 0 and is dropped.
     end_s = np.zeros(len(padded_schedule.pulses))
     end_s[stays.row] = np.ceil(stays.end_s / campaign.slot_s) * campaign.slot_s
     pulses = padded_schedule.pulses.assign(end_s=np.minimum(padded_schedule.pulses["end_s"], end_s))

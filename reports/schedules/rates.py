@@ -33,7 +33,8 @@ def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site:
         column, label = "price_per_kwh", "Price\n(currency per kWh)"
     draw_steps(ax, series, series[column], unit_s, color=GREEN)
     index = [each.name for each in campaign.cluster.sites].index(series["site"].iloc[0])
-    # The periods in which the signal has no data, and only holds its last value.
+    # The periods in which the signal has no data, and only holds its last value. A period's `end_slot` is None if
+    # the data never resumes.
     held = by_signal(held_rates(campaign)).get((index, column), [])
     for rate in held:
         from_s, to_s = rate.first_slot * campaign.slot_s, (rate.end_slot or campaign.slots) * campaign.slot_s

@@ -97,9 +97,11 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         extra_cost = run.cost - cost - self._cost_per_work * (left_s - segment.left_s)
         penalty = extra_cost / self._reference_cost + REWARD.pulse
         if is_hot:
+            # The pulse counts until now, or until `stop_s` if the segment ended sooner.
             penalty += REWARD.overheating * (min(run.now_s, segment.stop_s) - now_s) / self._job.whole_s
         figures = {}
         if run.is_over:
+            # `done_s` is the time at which the job's work was complete.
             lateness = max(segment.done_s - self._job.due_s, 0) / self._job.whole_s
             late_penalty = REWARD.late if lateness > 0 else 0.0
             penalty += late_penalty + REWARD.lateness * (lateness + segment.throttled_s / self._job.whole_s)

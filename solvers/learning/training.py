@@ -95,6 +95,7 @@ def train_policy(
     model = PPO(
         TransformerPolicy,
         DummyVecEnv([lambda: PulseEnv(instances=instances)] * TRAINING.environments),
+        # `left` is the share of the training that remains, so the rate falls linearly to a floor.
         learning_rate=lambda left: TRAINING.learning_rate * max(left, TRAINING.least_learning_share),
         n_steps=TRAINING.rollout_steps,
         batch_size=TRAINING.batch_size,

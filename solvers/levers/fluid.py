@@ -78,12 +78,13 @@ class Fluid:
         node_type = mode.node_type
         gpus = jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else jobs.cores.item(job))
+        # Without `splits_hosts`, a job that may share its nodes pays for none of the host.
         if not self._splits_hosts and share != 1:
             share = 0.0
         least_idle_w, most_idle_w = self._idle_w[mode.pool]
         least_host_w, most_host_w = self._host_w[mode.pool]
         # The least and the most watts each assume the pool's most extreme node. The least count only the job's share of
-        # the host.
+        # the host, unless a busy host draws less than an idle one: then all of that saving counts.
         least_w = physics.added_node_w(gpus, points.gpu_w, most_idle_w, min(share * least_host_w, least_host_w))
         most_w = physics.added_node_w(gpus, points.gpu_w, least_idle_w, max(most_host_w, 0.0))
         progress = points.speed * self._campaign.slot_s / mode.runtime_s
@@ -94,5 +95,6 @@ def _knapsack_cost(prices: Floats, amounts: Floats, work: float) -> float:
     """Return the least cost of `work`, from lots with these unit prices and amounts. All negative prices are taken."""
     order = np.argsort(prices)
     prices, amounts = prices[order], amounts[order]
+    # Each lot supplies the work that the cheaper lots leave, up to its own amount.
     needed = (work - amounts.cumsum() + amounts).clip(0, amounts)
     return float(prices @ np.where(prices < 0, amounts, needed))

@@ -94,7 +94,10 @@ def _without_slow_restarts(campaign: Campaign) -> Campaign:
 
 
 def _without_dominated_variants(campaign: Campaign) -> Campaign:
-    """Drop each variant that equals its app's default or, if power never pays, is worse at every clock."""
+    """Drop an app's variants on a node type if the default dominates all of them, and otherwise keep them all.
+
+    A variant is dominated if it equals the default or, where power never pays, is no better at any clock.
+    """
     may_drop_worse = _power_never_pays(campaign) and not campaign.weights.wear
 
     def is_dominated(variant: AppCurve, default: AppCurve) -> bool:
@@ -137,6 +140,7 @@ def _without_only_site(campaign: Campaign) -> Campaign:
 def _without_ample_cores(campaign: Campaign) -> Campaign:
     """Drop the cores if they draw no power, and on every node the GPUs run out before they do."""
     jobs = campaign.jobs
+    # A job without GPUs is limited only by cores, so they must stay.
     if not jobs.gpus_per_node.all():
         return campaign
     cores_per_gpu = (jobs.cores / jobs.gpus_per_node).max()
@@ -157,6 +161,7 @@ def _without_ample_bandwidth(campaign: Campaign) -> Campaign:
         curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
         demands = [each.bandwidth_gb_per_s for curve in curves for each in curve.strategies.values()]
         most = max((each.max() for each in demands if each is not None), default=0.0)
+        # An app's bandwidth is for each GPU, or for each core of a job without GPUs.
         units = node_type.gpus + (node_type.cores if has_cpu_jobs else 0)
         if most * units <= node_type.bandwidth_gb_per_s < math.inf:
             return replace(node_type, bandwidth_gb_per_s=math.inf)

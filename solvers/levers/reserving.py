@@ -60,6 +60,7 @@ def find_reserves(
         # Lifting joins and trims a job's segments, which can change the last one's speed. The heuristics check the
         # reserve before lifting, so the baseline must allow the speed before lifting too.
         for last in last_runs(run.instance.campaign, run.schedule):
+            # `owners` gives the original job of each lowered one, and `cuts` has the jobs that are cut into segments.
             if (job := lowered.owners[last.job]) in lowered.settings.cuts:
                 baseline_s[job] = max(baseline_s[job], last.whole_s)
     return Reserved({job: Reserve(factor, baseline_s[job]) for job, factor in allowances.items()}, schedules)

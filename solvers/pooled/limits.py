@@ -36,6 +36,7 @@ def cap_headrooms_w(campaign: Campaign) -> dict[int, Floats]:
         here = cluster.nodes_in(index)
         cap_w = site.power_cap_w.at(campaign.slot_starts_s)
         if (full_w := most_w[here].sum()) > cap_w.min() + TOLERANCE:
+            # A slot's cap may be infinite. Clipping it to the site's full draw keeps it finite, and forbids nothing.
             headrooms_w[index] = cap_w.clip(max=full_w) + TOLERANCE - cluster.nodes.idle_w[here].sum()
     return headrooms_w
 

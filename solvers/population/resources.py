@@ -47,6 +47,7 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
     """
     problem, table = instance.problem, relaxation.table
     rows = list(relaxation.capacity)
+    # `power_w` has two entries for each length of each mode, and `unit_w` is those watts for each GPU of the mode.
     # `most_w` is all GPUs at the most watts that any window draws for one. A cap above that cannot bind.
     unit_w = power_w / np.repeat(relaxation.pools.units, 2 * table.tabulated_modes["lengths"])
     most_w = max(float(unit_w.max() * relaxation.pools.capacity.sum()), 1.0)
@@ -95,6 +96,7 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
         point[slow_entries] += 1
     pools = problem.pools[modes["pool"]]
     load_w = problem.points["load_w"][point]
+    # A mode's *curve* has the figures that it has in common with like modes, such as the part of a node that it takes.
     host_w = table.curves["host_share"][table.tabulated_modes["curve"]] * pools["host_extra_w"].clip(0)
     node_w = physics.added_node_w(
         modes["gpus"][mode_number], load_w, pools["gpu_idle_w"][mode_number], host_w[mode_number]

@@ -125,6 +125,7 @@ def _full_added_w(campaign: Campaign) -> Floats:
     top_cpu_w = max((curve.cpu_w.max() for curve in curves if curve.cpu_w is not None), default=0.0)
     cpu_w = np.array([each.cpu_w for each in cluster.node_types], np.float64)[nodes.type]
     added_w = nodes.host_extra_w.clip(0) + nodes.gpus * max(top_gpu_w, nodes.gpu_idle_w.max())
+    # On a node without GPUs, an app's own CPU watts may stand in for those of the node type, so the higher count.
     return np.asarray(added_w + np.where(nodes.gpus > 0, cpu_w, cpu_w.clip(top_cpu_w)))
 
 

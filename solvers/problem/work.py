@@ -52,13 +52,15 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     parents_of = [sorted({number_of[parent] for parent in jobs.after[job]}) for job in order.tolist()]
     children_of = [sorted(number_of[child] for child in children[job]) for job in order.tolist()]
 
+    # `slowest` is each mode's lowest speed. If no tariff is negative, points that are both slower and draw more than
+    # another are dropped.
     modes, mode_counts, slowest, points, needs, claims = compile_modes(campaign, order, machines.tariff.min() >= 0)
     _note_sharing(machines, modes, needs)
 
     segments = np.zeros(len(jobs), SEGMENT)
     segments["end_mode"] = mode_counts.cumsum()
     segments["first_mode"] = segments["end_mode"] - mode_counts
-    fastest = modes[segments["first_mode"]]
+    fastest = modes[segments["first_mode"]]  # a segment's modes are sorted shortest first
     segments["least_length"] = fastest["work"] / fastest["top_speed"]
     # The longest that each segment can run: at the lowest speed of any mode, with a few changes of variant.
     longest = np.maximum.reduceat((modes["work"] + _SPARE_SWITCHES * modes["switch"]) / slowest, segments["first_mode"])
@@ -72,7 +74,8 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["weight"] = jobs.weight[order]
     segments["is_running"][[number_of[job] for job, own in jobs.extras.items() if own.running]] = True
 
-    # One array lists each segment's parents and then its children.
+    # One array lists each segment's parents and then its children. So in `ends`, entry 2k is where segment k's parents
+    # begin, 2k + 1 where its children begin, and 2k + 2 where they end.
     relatives = list(chain.from_iterable(zip(parents_of, children_of, strict=True)))
     ends = np.cumsum([0] + [len(group) for group in relatives])
     segments["first_parent"] = ends[:-1:2]

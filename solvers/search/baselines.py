@@ -141,6 +141,7 @@ class Backfiller:
                 PulseplanWarning,
                 stacklevel=2,
             )
+        # Of equally good ceilings, the highest wins.
         return min(
             self.runs.values(), key=lambda run: (run.solution.score.unplaced, run.solution.score.value, -run.top_level)
         )

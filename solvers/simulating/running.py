@@ -36,6 +36,7 @@ def run_to_the_end(scenario: Scenario, states: State, memories: Memory, policy: 
         advance(scenario.world, scenario.config, states, memories, halt)
         if halt[0]:
             return
+        # `states.run` is [run, 1]: each run has one record. A run that paused without ending waits for a decision.
         is_asking = ~states.run["is_over"][:, 0]
         if not is_asking.any():
             return
@@ -76,5 +77,6 @@ def simulate_runs(
         ended.append(outcome)
     if not ended:
         return None
+    # `Figures` is a table with a row for each run, followed by arrays of [run, job].
     tables, *arrays = zip(*ended, strict=True)
     return Figures(pd.concat(tables, ignore_index=True).rename_axis("run"), *map(np.concatenate, arrays))

@@ -32,6 +32,7 @@ def type_keys(node_type: NodeType, r_k_per_w: float) -> dict[str, Any]:
         keys |= {"cores": node_type.cores, "mips": node_type.mips, "cpu_w": node_type.cpu_w}
     if node_type.bandwidth_gb_per_s < math.inf:
         keys["bandwidth_gb_per_s"] = node_type.bandwidth_gb_per_s
+    # Fan level 0 is the fans at rest, which the file does not list.
     if raised := node_type.fans[1:]:
         keys["fans"] = [{"power_w": fan.power_w, "r_k_per_w": fan.resistance_share * r_k_per_w} for fan in raised]
     return keys
@@ -39,6 +40,7 @@ def type_keys(node_type: NodeType, r_k_per_w: float) -> dict[str, Any]:
 
 def app_keys(curve: AppCurve) -> dict[str, Any]:
     """Return the keys of an app on one node type: its figures at each clock, and its variants."""
+    # The fields of `VariantSection` are the figures that have a value for each clock, such as `speed` and `gpu_w`.
     keys = {name: own.tolist() for name in VariantSection.model_fields if (own := getattr(curve, name)) is not None}
     if curve.variants:
         keys |= {"switch_s": curve.switch_s, "variants": {name: app_keys(own) for name, own in curve.variants.items()}}

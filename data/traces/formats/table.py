@@ -110,4 +110,5 @@ def _steps(ids: list[str]) -> Bools:
     """Mark the ids that are Slurm job steps. 12.0 is a step only beside a job 12, since it may just be a float."""
     known = set(ids)
     steps = map(_SLURM_STEP.fullmatch, ids)
+    # `step[1]` is the job's id. `step[2]` is the step's name, such as batch, or None if the step has a number.
     return np.array([bool(step and (step[2] or step[1] in known)) for step in steps], dtype=np.bool_)

@@ -1,7 +1,7 @@
 """Split the rows of `sacct -P` and `-p`, in which a job's name may hold the delimiter or a line break.
 
 A *piece* is the text between two delimiters. A row with more pieces than fields has several possible *readings*, and
-the shapes of the cells decide among them.
+the shapes of the cells decide among them. FREE_TEXT names the fields that users write, such as the job's name.
 """
 
 import re
@@ -38,6 +38,7 @@ def split_delimited(
             if len(readings) == 1:
                 cells = readings[0]
         elif names_are_from_user and USED.isdisjoint(names[len(cells) :]):
+            # USED names the fields whose values are read, so this short row lacks nothing that matters.
             cells += [""] * (len(names) - len(cells))
         if len(cells) != len(names):
             if names_are_from_user:
@@ -66,6 +67,8 @@ def _join_broken_lines(body: list[tuple[int, str]], names: list[str], delimiter:
             continue
         more = _split_at_commas(line) if delimiter == "," else line.split(delimiter)
         if _continues(cells, more, names):
+            # `more[0]` is the rest of the text that the line break cut, and so is no new field. It is dropped, and that
+            # field keeps only its first line.
             cells += more[1:]
         elif line.strip():
             if cells:
@@ -78,7 +81,10 @@ def _join_broken_lines(body: list[tuple[int, str]], names: list[str], delimiter:
 def _continues(cells: list[str], more: list[str], names: list[str]) -> bool:
     """Whether the pieces `more` of a line go on with the row in `cells`, and do not begin a new one."""
     if len(cells) >= len(names):
+        # The row has all its fields, so only a last field of free text can go on, in a line with no delimiter.
         return len(more) == 1 and names[-1] in FREE_TEXT
+    # A line is a new row if it lacks at most one field, and each piece has its field's shape. It must also hold a
+    # delimiter, since a single piece may be any text. Any other line continues a row that has reached free text.
     is_new_row = (
         len(more) >= max(2, len(names) - 1) and first_invalid_column(names[: len(more)], more[: len(names)]) is None
     )
@@ -88,6 +94,8 @@ def _continues(cells: list[str], more: list[str], names: list[str]) -> bool:
 def _split_at_commas(line: str) -> list[str]:
     """Split a line at its commas, except those inside a node range or a resource list, which sacct does not quote."""
     cells: list[list[str]] = []
+    # `depth` counts the open brackets, and `resources` has the names so far in the current resource list. No list names
+    # a resource twice, so a repeat begins the next cell: `cpu=4,mem=8G,cpu=2` is two lists.
     depth, resources = 0, set[str]()
     for piece in line.split(","):
         resource = piece.partition("=")[0] if _RESOURCE.match(piece) else ""
@@ -109,6 +117,8 @@ def _readings_with_delimiter_in_text(
 
     There are no readings, one, or two that differ if the row is ambiguous.
     """
+    # Readings differ only if they disagree on a field that is read: the usual ones (USED), the time limit (LIMITS), and
+    # the columns that the user names.
     read = USED.union(LIMITS, (name.lower() for name in (source.app_column or "", *source.mapping.values())))
     texts = FREE_TEXT | {"nodelist", "allocgres", "reqgres"} if delimiter == "," else FREE_TEXT
     # First demand that every cell looks as it does on most clusters, and only then allow any that is possible.
@@ -124,11 +134,16 @@ def _splits(
     A field in `texts` may take several pieces, and any other takes one that passes `test`. Ways that agree on every
     field in `read` count as one. Two are enough to show that a row is ambiguous, and keeping no more makes the work
     proportional to fields times pieces.
+
+    For example, take the fields jobid, jobname, comment and elapsed, and the row `7|a|b|c|00:10`. The split
+    (0, 1, 2, 4) gives the name `a` and the comment `b|c`, and (0, 1, 3, 4) gives `a|b` and `c`. Both are returned if
+    the name or the comment is in `read`, and otherwise only the first.
     """
     surplus = len(pieces) - len(names)
-    # `ways` has the splits of the fields so far: by the next piece to take, then by a key that is equal for splits that
-    # agree on the fields in `read`. `begun` has the splits in which the current field ends at `position`. A text field
-    # keeps those begun at earlier pieces, since it may span several.
+    # `ways[next piece][key]` is a split of the fields so far. The key lists what the split gives each field in `read`:
+    # the piece itself for a plain field, and the positions of the first and the last piece for a text field.
+    # `begun` has the splits in which the current field ends at `position`. A text field keeps those begun at earlier
+    # pieces, since it may span several.
     ways: dict[int, dict[tuple[object, ...], _Split]] = {0: {(): ()}}
     for column, name in enumerate(names):
         extended: dict[int, dict[tuple[object, ...], _Split]] = {}
@@ -137,13 +152,14 @@ def _splits(
             if name not in texts:
                 begun = {}
             if position in ways and (name in texts or test(name, pieces[position])):
-                for seen, split in ways[position].items():
-                    value = position if name in texts else pieces[position]
-                    begun.setdefault((*seen, value) if name in read else seen, (*split, position))
+                for key, split in ways[position].items():
+                    key_entry = position if name in texts else pieces[position]
+                    begun.setdefault((*key, key_entry) if name in read else key, (*split, position))
                 begun = dict(islice(begun.items(), 2))
             if name in texts and name in read:
-                extended[position + 1] = {(*seen, position): split for seen, split in begun.items()}
+                extended[position + 1] = {(*key, position): split for key, split in begun.items()}
             elif begun:
                 extended[position + 1] = dict(begun)
         ways = extended
+    # Only the splits that use up every piece count.
     return list(ways.get(len(pieces), {}).values())

@@ -36,6 +36,7 @@ def find_header(lines: Sequence[str]) -> Header | None:
     """Find the first line near the top that consists of field names, two or more of them sacct's."""
     filled = ((index, line) for index, line in enumerate(lines) if line.strip())
     for index, line in islice(filled, _LINES_BEFORE_HEADER):
+        # `first` is the text before the first name, and `gaps` has the text after each name.
         first, *gaps = _NAME.split(line)
         if first.strip(" ") or len(gaps) < 2:
             continue
@@ -97,6 +98,7 @@ def _guess_delimiter(sample: list[str], fields: int) -> str | None:
 
     # Resource lists and node ranges hold commas in every layout, so the comma comes last.
     candidates = list(filter(is_frequent, units))
+    # Runs of blanks in every line are the padding of the fixed-width layout.
     if not candidates and is_frequent(",") and not all("  " in line for line in sample):
         return ","
     return min(candidates, key=lambda unit: sum(abs(line.count(unit) + 1 - fields) for line in sample), default=None)
@@ -135,9 +137,11 @@ def _slice(line: str, widths: list[int]) -> list[str]:
     sacct pads by bytes, not characters. A number or time that is too wide overflows and pushes the rest of its line
     along.
     """
-    raw = line.encode().replace(STRAY_BYTE.encode(), b"\xff") + b" "  # it stands for one byte
+    # STRAY_BYTE stands for one byte of the file that could not be decoded, so it must count as one byte again.
+    raw = line.encode().replace(STRAY_BYTE.encode(), b"\xff") + b" "
     cells, start = [], 0
     for width in widths:
+        # A cell ends at the first blank at or after its width, or else with the line.
         end = max(raw.find(b" ", start + width), start + width) if start + width < len(raw) else len(raw)
         cells.append(raw[start:end].decode(errors="replace").strip())
         start = end + 1

@@ -95,6 +95,7 @@ class Clock:
         if column.unit_s is None and _may_be_dates(known_s):
             fix = f"write dates as 2024-07-01T13:00:00, or confirm seconds with --map FIELD={name}:s"
             table.refuse(values_s > 0, name, "may be a date, or a spreadsheet's day number", fix)
+        # A column with no time above 0 is taken to be of the same kind as those read before it.
         is_unix = np.median(known_s) > _EARLIEST_UNIX_S if len(known_s) else self.dated
         if is_unix:
             table.refuse(
@@ -122,6 +123,7 @@ class Clock:
             return instants
         readings = in_utc[local].tz_localize(None)
         instants.earliest_s[local], instants.latest_s[local] = localised(readings, self._zone)
+        # This finds the times that the clocks skip, which become NaT. `events` warns of the repeated ones.
         if readings.tz_localize(self._zone, ambiguous=np.ones(len(readings), np.bool_), nonexistent="NaT").hasnans:
             self._warn_of_clock_change()
         return instants
@@ -159,6 +161,7 @@ def _exact(values_s: Floats) -> Instants:
 
 def _may_be_dates(numbers: Floats) -> bool:
     """Whether all are dates from 1990 to 2050, as a spreadsheet's days or as YYYYMMDD."""
+    # Whole numbers in this range are plausible as seconds, so days are suspected only if some have a fraction.
     day_numbers = ((numbers > 32_874) & (numbers < 54_789)).all() and (numbers % 1).any()
     is_yyyymmdd = (numbers > 19_900_000) & (numbers < 20_510_000) & (numbers % 10_000 < 1232) & (numbers % 100 < 32)
     return bool(day_numbers or is_yyyymmdd.all())

@@ -22,6 +22,7 @@ UNKNOWN = frozenset(
     | {"(null)", "\\N", "None assigned"}
 )
 
+# What marks a time, a date or a unit: a colon, 1-2, 1/2, 1.7.2024, or any letter but the e of an exponent.
 _NOT_A_NUMBER = re.compile(r":|\d-\d|\d/\d|\d\.\d+\.\d{4}|[a-df-zA-DF-Z]")
 _MINUTES_OR_HOURS = re.compile(r"\d+:\d+")
 

@@ -46,6 +46,8 @@ def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> 
         if config.tuning[0].controller != FOLLOW:
             _read_sensors(world, config, state, memory, number)
             if setting.reports_progress:
+                # `segment.share_left` is the least share of the job that has been left so far. A restart or a change of
+                # variant adds to `left_s`, but the reported progress must not go back.
                 share_left = min(segment.left_s / (segment.factor * config.jobs[number].whole_s), segment.share_left)
                 progress = math.floor((1 - share_left) * _PROGRESS_STEPS) / _PROGRESS_STEPS
         update_state(config, memory, number, run.now_s, progress)
@@ -97,6 +99,7 @@ def gather_claims(config: ControlConfig, state: State, site: int) -> int:
 def act(config: ControlConfig, state: State, memory: Memory) -> None:
     """Let each controller request a point, share out each site's limits, and set the points."""
     run = state.run[0]
+    # `budgets_w` is [site, limit, slot], so its second axis is empty if there is no shared limit.
     shares_limits = config.tuning[0].controller != FOLLOW and config.budgets_w.shape[1] > 0
     for position in range(run.running_count):
         number = state.running[position]
@@ -111,6 +114,8 @@ def _set_site_points(config: ControlConfig, state: State, memory: Memory, site: 
     """Set the point of each segment that runs in a site, within its share of the site's limits."""
     run, pulse_s = state.run[0], config.tuning[0].min_pulse_s
     claims = state.claims[: gather_claims(config, state, site) if shares_limits else 0]
+    # `weights` says how much a job's watt counts against each limit. `counted_hosts` is scratch space, so that a shared
+    # host counts only once.
     weights, counted_hosts = config.weights, state.counted_hosts
     must_share = shares_limits and is_scarce(config, site, claims, weights, run.now_s, pulse_s)
     own = 0  # the position in `claims` of the segment whose point is being set
@@ -138,10 +143,13 @@ def _set_point(
     point = commit(config, memory, number, allowed_w, lasting_w)
     if segment.point != NONE and config.points[point].variant != config.points[segment.point].variant:
         segment.left_s += config.jobs[number].switch_s
+    # The controller also sets `changed_s` when it changes a fan. Either change means that the loads must be summed
+    # again.
     if point != segment.point or control.changed_s == run.now_s:
         run.loads_are_stale = True
         run.changed_s = run.now_s
     segment.point = point
     segment.is_throttled = False
+    # A controller is blind while a sensor's reading is stale or absurd.
     if control.is_blind and run.is_tick:
         run.blind_s += config.tuning[0].tick_s

@@ -67,6 +67,7 @@ class FinishBounds:
         `heat` and `cap` say which limits to enforce. The bound is infinite if the segment cannot finish inside the
         horizon, and it is weaker once the effort is spent.
         """
+        # `windows.length` is the least run time of a segment. A *fluid* one may be interrupted or run in parts.
         if self.windows.is_fluid[number]:  # it may pause to cool down, or wait for a higher cap
             return start + float(self.windows.length[number])
         finish = min(self._finish_in(mode, start, heat, cap) for mode in self.windows.modes_of(number))
@@ -75,6 +76,7 @@ class FinishBounds:
     def _finish_in(self, mode: Record, start: int, heat: bool, cap: bool) -> float:
         """Return a lower bound on the finish in one mode."""
         site = self.problem.pools[mode.pool].site
+        # `mode.work` is in slots at speed 1. The work that fits within the tolerance on times is forgiven.
         work = mode.work - mode.top_speed * self.windows.tolerance
         limits = self._heat_limits(mode)
         if limits is None:

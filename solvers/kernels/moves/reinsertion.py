@@ -55,7 +55,7 @@ def improve(
     """
     move = region.move[0]
     change = 0.0
-    move.may_have_faults = True
+    move.may_have_faults = True  # `choose_removed` clears it once it finds no fault, and then stops looking
     for turn in range(moves):
         if halt[0]:
             return turn, change

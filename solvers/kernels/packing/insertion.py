@@ -138,6 +138,7 @@ def find_window(
                 start_index = starts.first + turn * starts.step
                 bias = state.delay_price * mode.own_units * start_index * segment.stride
                 if state.noise:  # only the ants of `aco` have noise
+                    # The host may be NONE, which is -1, so 1 is added to keep the place from being negative.
                     bias += _ant_bias(model, batch, state, member.segment, mode_number + host + 1, start_index, key)
                 price, length_index = _best_length(
                     model, work, segment, mode, start_index, bias, least_price, crowding == NO_CROWDING

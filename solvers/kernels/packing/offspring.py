@@ -138,6 +138,7 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
             work.penalties[state.member_count] = EQUAL_PENALTY if task.equal_penalties else _penalty_of(model, segment)
             missing += _penalty_of(model, segment) if gene.mode == NONE else 0
             state.member_count += 1
+    # `occupy` has added both the windows' costs and those of the hosts that they turn on to `state.cost`.
     host_cost = state.cost - window_cost
     state.missing_penalty = missing
     state.cost = 0
@@ -188,12 +189,15 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
                 continue
             segment = model.segments[member.segment]
             own_turn = segment.size_class  # 0 for the largest, and 1 more for each halving
+            # A segment's parents and then its children are one range of `model.relatives`.
             has_relatives = segment.end_child > segment.first_parent
             if has_relatives:
                 # Segments with relatives go first, parents before children, or one might find no time between its
                 # relatives.
                 own_turn = 0
             elif task.afresh:
+                # This adds fewer than ORDER_NOISE turns at random. The hash gives a member the same delay in every
+                # turn.
                 own_turn += (hashed(key, position) * ORDER_NOISE) >> ONE_BITS
             if own_turn == turn and find_window(model, batch, work, position, state.start, state.end, NO_CROWDING):
                 occupy(model, work, member, TAKE)

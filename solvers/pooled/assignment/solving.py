@@ -73,6 +73,7 @@ class _Search:
         else:
             self.attempt_step = attempt_step // 3
             self.moves_per_job = min(self.moves_per_job * ASSIGNMENT.moves_growth, ASSIGNMENT.most_moves_per_job)
+            # Once even long attempts fail to gain one instant, branch on the core problem, once for each target.
             if (
                 attempt_step == 1
                 and instant < self.core_instant
@@ -118,6 +119,8 @@ class _Search:
         def found(values: Floats) -> None:
             self._offer(model.machines_of(values))
 
+        # There is no cutoff, so the bound is inf only if there is no solution. The search ends early once any thread
+        # has met the target.
         bound = branch(
             model.program, math.inf, limits, found, lambda _: self.best_instant > instant and not self.incumbent.is_over
         )

@@ -42,6 +42,7 @@ def _distinct_rows(columns: list[Ints | Floats]) -> tuple[Ints, Ints]:
         # Where this column tells apart rows that were alike so far, renumber by the pair of old number and value.
         if np.any(column != column[example][number]):
             rank = np.unique(column, return_inverse=True)[1]
+            # Every rank is below `len(rank)`, so each pair gets a code of its own.
             _, example, number = np.unique(number * len(rank) + rank, return_index=True, return_inverse=True)
     return example, number
 
@@ -72,6 +73,7 @@ class Arcs:
         rate = tariff_of(campaign) / campaign.slot_s  # for a joule
         # Extended precision, since a short arc late in the horizon is the difference of two large sums.
         rate_before = np.pad(rate.cumsum(axis=1, dtype=np.longdouble), ((0, 0), (1, 0)))
+        # The job runs through every slot but its last, which is charged only for the seconds that it uses.
         rate_sum = (rate_before[self.site, self.end - 1] - rate_before[self.site, self.start]).astype(np.float64)
         last_slot_cost_per_w = rate[self.site, self.end - 1] * self.reduction.last_slot_s[self.job, self.group]
         cost: Floats = self.reduction.added_w[self.job, self.group] * (

@@ -98,6 +98,7 @@ class Balancer:
     def _ending_by(self, end: float) -> Problem:
         """Return the problem with its due times brought forward, so that every chain of jobs can finish by `end`."""
         segments = self.instance.problem.segments.copy()
+        # A due time of -1 stands for any time before the campaign's start.
         segments["due"] = np.minimum(segments["due"], end - self._tails).clip(-1)
         return self.instance.problem._replace(segments=segments)
 
@@ -110,6 +111,7 @@ def _tails(problem: Problem) -> Array:
     """Return the least time, in slots, that each segment's descendants need after it."""
     segments = problem.segments
     tails = np.zeros(len(problem.segments))
+    # Segments are numbered parents first, so going backwards finds each child's tail before it is needed.
     for number in np.flatnonzero(segments["end_child"] > segments["first_child"])[::-1]:
         children = problem.relatives[segments[number].first_child : segments[number].end_child]
         tails[number] = (tails[children] + segments["least_length"][children]).max()

@@ -174,6 +174,7 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
     if rate == 0:  # a rate of 0 turns every kind of mutation off
         return
     genome, segments = child.genome, problem.segments
+    # `top_draw` is a little above 1, so that a gene has a chance of being exactly 1 after the final clip.
     if random.random() < SERIAL.full_sweep_chance:
         genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, SERIAL.top_draw)
     if random.random() < SERIAL.sweep_chance:
@@ -182,6 +183,7 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
         genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, SERIAL.top_draw)
     for number, is_faulty in enumerate(child.is_faulty.tolist()):
         if is_faulty and random.random() < SERIAL.advance_chance:
+            # A lower priority gene is placed sooner, and a hint of 0 leaves the choice to the decoder.
             genome[number, PRIORITY] *= random.random()
             genome[number, [OPENING, PLACE]] = 0
         elif random.random() < rate:
