@@ -41,6 +41,7 @@ class Signal(ReadOnlyArrays):
 
     def counted_from(self, origin_s: float) -> "Signal":
         """Return this signal with its times counted from `origin_s`."""
+        # The slot rule is dropped. The campaign that takes the signal sets its own.
         return Signal(self.times_s - origin_s, self.values, held=self.held and self.held.counted_from(origin_s))
 
     def with_slot_rule(self, rule: SlotRule) -> "Signal":

@@ -41,6 +41,7 @@ class Checkpointer:
         if not isinstance(path, str | Path):
             raise InputError(f"checkpoint is {type(path).__name__}; give the path of a file")
         self._path = Path(path)
+        # The kind of population search that this solver runs. With None, no population is saved or resumed.
         self._method = METHODS.get(solver)
         self._due_s = time.monotonic() + _EVERY_S
         self._population: Population | None = None  # the latest, if the file does not have it yet
@@ -89,6 +90,7 @@ class Checkpointer:
             self._saved_plan = plan
             self._contents = self._contents.with_schedule(plan.schedule)
         if self._population:
+            # `state` is a function, which fetches the search's state only now that it is to be saved.
             instance, state = self._population
             header = self._contents.header.model_copy(
                 update={"method": self._method, "segments": _segment_ids(instance)}

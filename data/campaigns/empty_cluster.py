@@ -83,6 +83,7 @@ def _first_too_hot(
     """
     suspects = np.flatnonzero(supply_c.max() > max_supply_c + TOLERANCE)
     while len(suspects):
+        # The suspect with the shortest time constant and, of those, the one that can take least.
         quickest = suspects[np.lexsort((max_supply_c[suspects], tau_s[suspects]))[0]]
         decay = physics.sink_decay(slot_s, tau_s[quickest])
         # This is `physics.sink_series_c`. Pandas is quicker at one long series, and every campaign is checked.

@@ -61,6 +61,8 @@ def read_jobs(
     numeric_headers = [*headers_by_type.values(), *_weight_header(table)]
     further_read_headers = [*numeric_headers, *levers]
     table = replace(table, read_columns=[*JOB_COLUMNS, *further_read_headers])
+    # The standard columns in PLANNED and the numeric ones become fields of `Jobs`. The rest, levers included, are
+    # carried through.
     others = [header for header in table.columns if fold(header) not in PLANNED and header not in numeric_headers]
     if not headers_by_type:
         _require_runtimes(table, others, cluster)
@@ -80,6 +82,7 @@ def read_jobs(
         ),
         after=after,
         after_any=after_any,
+        # EXPORTED are the columns that an export reads, such as `command`, so they get their standard spelling.
         other_columns=table.to_frame(others).rename(
             columns=lambda name: fold(name) if fold(name) in EXPORTED else name
         ),
@@ -197,6 +200,7 @@ def _refuse_cycles(table: Table, jobs: Jobs) -> None:
     try:
         _ = jobs.parents_first
     except CycleError as error:
+        # graphlib lists each parent before its child. Reversed, each job waits for the next.
         cycle = error.args[1][::-1]
         names = [jobs.ids[job] for job in cycle[:_SHOWN_IN_CYCLE]]
         if len(cycle) > _SHOWN_IN_CYCLE:

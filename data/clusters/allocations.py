@@ -61,6 +61,7 @@ def allocations_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str
     if not any(holds):
         return
     listing = listing._replace(table=listing.table.select(np.array(holds)))
+    # A listing is `in_columns` if sinfo or squeue printed it, and not scontrol.
     if not is_job and "flags" not in listing.table and listing.in_columns:
         _warn(listing, "it does not tell which reservations recur; `scontrol show reservations` does")
     columns = map(listing.cells, ("name", "gres", "tres", "flags"))
@@ -101,6 +102,7 @@ def _windows_s(listing: Listing, zone: ZoneInfo | None) -> tuple[Floats, Floats]
 
 def _gpus_of_job(gres: str, tres: str, nodes: int) -> float:
     """Return a job's GPUs on each node, or inf if unknown. Only an uncut list of resources can show it has none."""
+    # GRES counts GPUs for each node, and TRES for the whole job. Each gives NaN if it names none.
     gpus = float(np.fmax(gpus_in_gres(gres), np.ceil(gpus_in_tres(tres) / nodes)))
     if not math.isnan(gpus):
         return gpus

@@ -81,8 +81,10 @@ def _windows_s(allocation: Allocation, from_s: float, until_s: float, zone: Zone
     if days := _DAYS_OF_WEEK.get(allocation.recurrence):
         # Slurm picks the next day as a window ends, so one that passes midnight may count under either of its days.
         last_days = (ends - pd.Timedelta(seconds=1)).day_of_week
+        # The window that Slurm lists, with a shift of 0, counts whatever its day.
         happens = (shifts_s == 0) | np.isin(starts.day_of_week, days) | np.isin(last_days, days)
         starts, ends = starts[happens], ends[happens]
+    # A local time that comes twice is read in the way that makes the window longer.
     return localised(starts, zone).earliest_s, localised(ends, zone).latest_s
 
 

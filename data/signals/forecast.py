@@ -32,9 +32,11 @@ def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: 
     season = _WEEK if end - times[0] >= _WEEK else _DAY
     if season == _DAY:
         warn(f"{source}: with less than a week of history, the forecast repeats a typical day")
+    # The forecast's step is the length of the last figure, but at most an hour.
     step = min(end - times[-1], pd.Timedelta(hours=1))
     if (until - end) / step > _MOST_ROWS:
         raise InputError(f"a forecast to {stamp(until)} has more than the limit of {_MOST_ROWS:,} rows; shorten it")
+    # `recent` samples the last whole seasons, without `end` itself.
     recent = pd.date_range(end - season * min((end - times[0]) // season, _MOST_SEASONS), end, freq=step)[:-1]
     ahead = pd.date_range(end, max(until, end), freq=step)
     ahead = ahead[ahead < until]

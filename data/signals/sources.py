@@ -47,6 +47,7 @@ def open_source(path: Path, table_name: str | None) -> Source:
     text = "" if suffix in PARQUET_SUFFIXES else read_text(path)
     if suffix in (".jsonl", ".ndjson"):
         text = "[" + ",\n".join(line for line in text.split("\n") if line.strip()) + "]"
+    # Whatever its suffix, a text is JSON if it opens an object, or a list of objects, of lists or of nothing.
     if suffix == ".json" or re.match(r"\s*(\{|\[\s*[{\[\]])", text):
         return _from_json(text, str(path), table_name)
     if table_name is not None:
@@ -133,6 +134,7 @@ def _from_open_meteo_csv(text: str, source: str) -> Source:
     text = re.sub(r"\r\n?", "\n", text)
     blocks = re.split(r"\n(?:[,;\t\" ]*\n)+", text)
     place = next(filter(_OFFSET_HEADER.search, blocks))
+    # Of the tables after the place's, take the longest.
     series = max(blocks[blocks.index(place) + 1 :], key=len, default="")
     if not series.strip():
         return _recognise(table_from_text(text, source, expected=_TIME_HEADERS))

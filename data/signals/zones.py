@@ -11,6 +11,7 @@ from pulseplan.data.tables.zones import zone_named
 
 ZONE_HEADER = re.compile(r"time[ _]?zone|tz|zeitzone", re.I)
 
+# Matches UTC, GMT+1, utc-03:30, or a bare +02:00 at the start. The groups are the sign, the hours and the minutes.
 _UTC_OFFSET = re.compile(r"(?:UTC|GMT|(?<![a-z])(?i:utc|gmt)|^(?=[+-]))(?: ?([+-])([01]?\d)(?::?([0-5]\d))?)?")
 _HEADER_ZONES = {"CET/CEST": "Europe/Brussels", "EET/EEST": "Europe/Athens", "WET/WEST": "Europe/Lisbon"}
 

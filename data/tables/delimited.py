@@ -42,7 +42,7 @@ class Rows:
             widths.append(np.diff(offsets)[keep])
             lines.append(batch_lines[keep])
             count += int(keep.sum())
-            if count > max_rows + 1:
+            if count > max_rows + 1:  # the header is counted too
                 raise too_many_rows(source, max_rows)
         if not count:
             raise InputError(f"{source}: the file is empty; it needs a header and a row for each entry")
@@ -93,6 +93,8 @@ class Rows:
             islice(stream, lines_above, None), delimiter=self.separator, skipinitialspace=True, strict=True
         )
         while True:
+            # `ends` has the last line read before the batch and after each row. A quoted cell may span lines, so a row
+            # begins on the line after the end of the one before.
             rows, ends = [], [reader.line_num]
             try:
                 for row in islice(reader, _BATCH_ROWS):

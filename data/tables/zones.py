@@ -62,6 +62,7 @@ def _second_pass(readings_us: Ints, local: Bools, twice: Bools) -> Bools | None:
     """
     steps_us = np.diff(readings_us[local & ~twice])
     rows = np.flatnonzero(twice)
+    # The unambiguous readings tell the order of the rows. If they only fall, the newest comes first.
     if (steps_us < 0).any():
         if (steps_us > 0).any():
             return None

@@ -107,6 +107,7 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
         {name: table.text(columns[name]) if name in columns else "" for name in ("node", "gpu")}, frame.index
     )
     times_s, is_dated = _times_s(table, columns.get("time"), labels, options)
+    # A card is told by its PCI bus id.
     cards = pd.Series(table.text("bus_id") if "bus_id" in table else "", frame.index)
     frame.index = pd.Index(times_s)
     for rows in labels.groupby(["node", "gpu"], sort=False).indices.values():
@@ -115,6 +116,7 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
         rows = np.asarray(rows)[np.argsort(times_s[rows], kind="stable")]
         numbers = np.zeros(len(rows), np.int64) if gpu or by_node else _infer_gpu_numbers(times_s[rows], path)
         for number in range(numbers.max() + 1):
+            # Readings that share a time are averaged.
             readings = frame.iloc[rows[numbers == number]].groupby(level=0).mean()
             yield Series(path, str(node), str(gpu or number), readings, is_dated, cards.iloc[rows].nunique())
 
@@ -173,6 +175,7 @@ def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: Lo
     if re.fullmatch(r"\d+:\d\d:\d\d([.,]\d+)?", first):  # a time of day
         if "date" not in table:
             times_s = durations_s(table, Column(header))
+            # Unwrapping adds a day each time that the clock passes midnight.
             return np.asarray(np.unwrap(times_s, period=_DAY_S), np.float64), False
         table = table.with_text(header, map(" ".join, zip(table.text("date"), table.text(header), strict=True)))
     elif re.fullmatch(r"[\d.,]+([eE]\+?\d+)?", first) and len(re.findall(r"\.", first)) < 2:  # a plain number

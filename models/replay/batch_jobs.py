@@ -51,11 +51,14 @@ class BatchJob(NamedTuple):
         # The user's time limit as a multiple of the run time, and the whole job's time at this segment's pace.
         limit_multiple = None if self.is_timed else allowance(campaign, self.job)
         whole_s = self.segment.length_s
+        # Segments are numbered from 0, so this picks the last of several.
         if self.segment.number and not self.is_timed:
             whole_s *= self.segment.whole_work_s(campaign) / self.segment.work_s(campaign)
+        # The longest of these times counts. With neither a margin nor a limit, USUAL_ALLOWANCE does the doubling.
         wanted_s = [] if margin is None else [self.segment.length_s * (1 + margin)]
         if limit_multiple is not None:
             wanted_s.append(self.segment.length_s + (limit_multiple - 1) * whole_s)
+            # Never ask for less than the user did. A part of a divisible job takes its share of that limit.
             wanted_s.append(self.segment.share * min(campaign.jobs.time_limit_s.item(self.job), LONGEST_S))
         return max(wanted_s, default=self.segment.length_s + (USUAL_ALLOWANCE - 1) * whole_s)
 
@@ -101,11 +104,14 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
             if segment.number
             else [last for parent in jobs.after[segment.job] for last in completing[parent]]
         )
+        # `jobs.after` has all of a job's predecessors, and `after_any` those among them that may fail.
         may_fail = frozenset(last for parent in jobs.after_any.get(segment.job, ()) for last in completing[parent])
         names = [cluster.nodes.names[node] for node in sorted(segment.nodes)]
         pulses = [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in segment.pulses]
         whole_id, share = parts.get(segment.job, (jobs.ids[segment.job], segment.share))
+        # `place` is the fields `whole_id`, `segments_before` and `is_timed`.
         place = places.get(segment.job, (whole_id, segment.number, not segment.is_last))
+        # `order` is the fields `follows`, `needs` and `may_fail`.
         before = sorted(follows - set(needs))
         order = before, needs, may_fail.intersection(needs)
         batch_jobs.append(BatchJob(number, ids[number], segment, names, pulses, *order, *place, share))
@@ -140,6 +146,7 @@ def _ids(campaign: Campaign, segments: list[Segment]) -> list[str]:
     for segment in segments:
         name = campaign.jobs.ids[segment.job]
         is_part = campaign.jobs.extras_of(segment.job).is_divisible
+        # The job's own id is taken, so the suffix is added once, and again only if the result is taken too.
         while counts[segment.job] > 1 and name in taken:
             name += f".{campaign.cluster.sites[segment.site].name if is_part else segment.number + 1}"
         taken.add(name)

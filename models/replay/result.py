@@ -200,6 +200,7 @@ def heat_left_k(replay: Replay, sequel: Campaign) -> Floats:
 
     `sequel` is a campaign that begins at that horizon.
     """
+    # Heat is computed a block of time at a time. The deque runs through them all and keeps only the last.
     last_blocks = [deque(heat_blocks(replay._campaign, load), maxlen=1).pop() for load in replay._loads]
     ends_c = [block.last_sink_c for block in last_blocks]
     at_rest = read_plant(sequel, Schedule(pd.DataFrame()))  # no fan is raised, and the supply air is the site's own

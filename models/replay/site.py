@@ -34,12 +34,15 @@ def replay_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> Sit
 
     `job_starts_s` is each job's start, which decides who is blamed for an overfull node.
     """
+    # `load.slot` is each interval's slot, so the series below have one entry an interval.
     site = load.site
     limit_c = campaign.cluster.nodes.limit_c[load.nodes]
     site_w, hottest_die_c, headroom_k, hottest_inlet_c = np.empty((4, len(load.slot)))
     stretch_peak_c = np.full(len(load.stretches.node), -np.inf)
     dies = OverheatEpisodes(campaign, load, "die_temperature")
     inlets = OverheatEpisodes(campaign, load, "inlet_temperature")
+    # A block is some consecutive intervals, with arrays by [interval, node of the site]. A die's peak in an interval is
+    # at one of its ends.
     for block in heat_blocks(campaign, load):
         now = block.intervals
         peak_c = np.maximum(block.die_start_c, block.die_end_c)
@@ -69,6 +72,7 @@ def replay_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> Sit
         "hottest_die_c": hottest_die_c,
         "headroom_k": headroom_k,
         "hottest_inlet_c": hottest_inlet_c,
+        # In each interval, the sum over the stays that cover it.
         "busy_gpus": load.stay_intervals.spread_sum(load.stays.gpus),
     }
     violations = [
@@ -77,6 +81,7 @@ def replay_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> Sit
         *dies.violations(),
         *inlets.violations(),
     ]
+    # A stay's peak is the highest of those of the stretches that it covers.
     return SiteReplay(load, series, cooling_w_per_w, load.stay_stretches.max_of(stretch_peak_c), violations)
 
 

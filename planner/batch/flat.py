@@ -36,7 +36,9 @@ def write_tables(
         raise InputError(f"{out}: the name does not fit --to {kind}; end it in {suffix}, or name a folder")
     is_file = out.suffix.lower() == suffix
     paths = [out, out.with_suffix(f".pulses{suffix}")] if is_file else [out / f"jobs{suffix}", out / f"pulses{suffix}"]
+    # The fans, supply and transfers tables lie beside the pulses, and are always CSV.
     beside = {name: table_path(paths[1], name) for name in TABLE_COLUMNS}
+    # `replacing` checks that these files may be overwritten, and afterwards records which were written.
     with replace(destination, folder=paths[0].parent).replacing(path.name for path in (*paths, *beside.values())):
         write_table(_jobs_table(campaign, replay, batch_jobs, options), paths[0])
         write_table(replay.pulses, paths[1])
@@ -45,6 +47,7 @@ def write_tables(
                 paths.append(path)
                 write_table(replay.schedule.tables[name], path)
             else:
+                # A table that an earlier export left would pass for part of this plan.
                 path.unlink(missing_ok=True)
     return paths
 
@@ -77,6 +80,7 @@ def _jobs_table(
         table["site"] = [campaign.cluster.sites[batch_job.segment.site].name for batch_job in batch_jobs]
         table["segment"] = [batch_job.segment.number + 1 for batch_job in batch_jobs]
         table["share"] = [batch_job.segment.share for batch_job in batch_jobs]
+    # The user's further columns are carried through, and renamed where they clash with one of ours.
     others = jobs.other_columns.rename(columns=lambda name: f"{name} (given)" if name.casefold() in table else name)
     return pd.concat([table, others.iloc[rows].reset_index(drop=True)], axis="columns")
 

@@ -48,6 +48,7 @@ def plant_changes_of(
     if "fans" in replay.schedule.tables or earlier:
         levels = fan_levels(campaign, replay.schedule)
         for node in np.flatnonzero(np.isin(cluster.nodes.site, list(sites))):
+            # A fan rests, at level 0, both before the plan and after it.
             targets.append(_Target("fan", cluster.nodes.names[node], 0.0, levels[:, node].astype(float), 0.0))
     for load in (loads_of(replay)[site] for site in sites):
         if supply := load.site.supply_range:  # the plan sets this site's supply air
@@ -56,6 +57,8 @@ def plant_changes_of(
     changes = [change for change in earlier if (change.kind, change.target) in here]
     latest = {(change.kind, change.target): change.value for change in changes}
     for kind, name, initial, planned, default in targets:
+        # The extra entry restores the default at the horizon. A change is due wherever a value differs from the one
+        # before, and the first is compared with the last earlier change, if there is one.
         values = np.append(planned, default)
         slots = np.flatnonzero(np.diff(values, prepend=latest.get((kind, name), initial))).tolist()
         changes += [PlantChange(slot * campaign.slot_s, kind, name, float(values[slot])) for slot in slots]

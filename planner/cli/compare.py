@@ -111,6 +111,7 @@ def _describe(table: "pd.DataFrame") -> str:
     text = "Medians over the seeds:\n" + medians.to_string(formatters=formats, float_format="{:.1f}".format, na_rep="-")
     if table["solver"].nunique() == 1:
         return text
+    # `paired` gives each solver's difference in value as a share, and `low` and `high` are its interval's ends.
     shares: Any = dict.fromkeys(["difference", "low", "high"], "{:+.2%}".format)
     pairs = pulseplan.paired(table).to_string(formatters=shares, float_format="{:+.1f}".format, na_rep="-")
     return f"{text}\n\nValue against {table['solver'].iloc[0]}, with 95% intervals:\n{pairs}"

@@ -59,6 +59,7 @@ def export(
         overwrite=overwrite,
     )
     say(_describe_wall_times(campaign, margin, margin_s))
+    # An export for a batch system lists its submit scripts first, and any table of transfers last.
     if paths[0].suffix == ".sh":
         scripts = "".join(f"\n  {_submit_command(path)}" for path in paths if path.suffix == ".sh")
         say(f"Wrote {len(campaign.jobs):,} job(s) to {out}. To submit them, run:\n{scripts}")
@@ -79,6 +80,8 @@ def _describe_wall_times(campaign: "pulseplan.Campaign", margin: float | None, m
 def _submit_command(script: Path) -> str:
     """Return the command that runs a submit script, with placeholders for the plant commands that it still needs."""
     plan = read_json(script.with_name(PLAN))
+    # "plant" lists the changes as (time, kind, target, value), where the kind is fan or supply. "plant_commands" has
+    # the kinds for which the campaign gives a command already.
     kinds = {kind for _, kind, _, _ in plan.get("plant", ())} - set(plan.get("plant_commands", ()))
     return " ".join([shlex.quote(str(script)), *(_PLANT_OPTIONS[kind] for kind in sorted(kinds))])
 

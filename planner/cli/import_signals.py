@@ -102,6 +102,7 @@ def import_signals(
     first, last = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in frame["time"].iloc[[0, -1]])
     values = frame[signal]
     say(f"Wrote {out}: {len(frame):,} rows of {', '.join(frame.columns[1:])}, {first} to {last}")
+    # `attrs` has the header that was read, and when the signal's forecast begins, or None if it has none.
     say(f"{signal} from {frame.attrs['column']!r}: min {values.min():g}, mean {values.mean():g}, max {values.max():g}")
     if (start := frame.attrs["forecast_from"]) is not None:
         say(f"From {start:%Y-%m-%dT%H:%M:%SZ} on it is a forecast.")

@@ -87,6 +87,7 @@ def describe_robustness(robustness: Mapping[str, Any] | None) -> str:
     parts = [f"Margins:\n{_listed(wording.describe_margins(robustness))}"]
     if robustness["simulation"]:
         parts.append(describe_simulation(robustness["simulation"], " on fresh seeds"))
+    # The flag is false if the plan was made for a controller that the user named.
     if not robustness["for_default_export"]:
         parts.append(export)
     return "\n\n".join(parts)

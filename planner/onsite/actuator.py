@@ -89,6 +89,7 @@ class _Actuator:
 
         The fan is set first, since the clock may count on it.
         """
+        # `fans` has, by node, the level to have now and the plan's own level.
         if len(setpoint.fans) == 1:  # then the node need not go by the name that the plan gives it
             level, self._planned_fan = next(iter(setpoint.fans.values()))
         else:

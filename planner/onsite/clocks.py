@@ -78,6 +78,7 @@ class Clocks:
         try:
             return max(query_numbers(self.gpus, "clocks.sm"))
         except RefusedError:
+            # Without a reading, `check` passes.
             return 0.0
 
     def _run(self, command: str) -> None:

@@ -121,6 +121,7 @@ class Slurm:
 
     def still_known(self, dependency: str) -> str:
         """Return a dependency without the jobs that have ended and been forgotten, which Slurm would refuse."""
+        # %A is a job's own id, and %F that of its array.
         known = set(self._run("squeue", "--all", "--noheader", "--states=all", "--format=%A %F").split())
         return _filter_dependency(dependency, lambda batch_id: batch_id in known)
 
@@ -159,8 +160,10 @@ class Slurm:
 
         Without a request or a default, Slurm gives a job all of a node's memory, and none could run beside it.
         """
+        # `node_share` is the share of each of its nodes that the job takes, and `options` are its sbatch options.
         if job["node_share"] == 1 or any(re.match(r"--mem(=|-per)", option) for option in job["options"]):
             return []
+        # A partition's "line" is its whole line from scontrol. If none is known, the stand-in has no default.
         has_default = all(_DEFAULT_MEMORY.search(each["line"]) for each in self._partitions_of(job) or [{"line": ""}])
         if has_default or _DEFAULT_MEMORY.search(self._config) or not _MEMORY_IS_SHARED_OUT.search(self._config):
             return []
@@ -199,6 +202,7 @@ class Slurm:
     def _run(self, *command: str) -> str:
         """Run a Slurm command without the user's default filters, which would hide or spare jobs."""
         if self.shell:
+            # In bash, "${!SQUEUE_@}" expands to the names of all variables that begin with SQUEUE_.
             filters = " ".join(f'"${{!{prefix}@}}"' for prefix in _FILTER_PREFIXES)
             unfiltered = ["bash", "-c", f'unset {filters}; SLURM_TIME_FORMAT=%s exec "$@"', "bash"]
             return run(via_shell(self.shell, [*unfiltered, *command]))
@@ -222,6 +226,7 @@ class Pbs:
         try:
             # Up to 23.06, a name such as 007.436215 is printed without quotes, as if it were a number.
             printed = self._run("qstat", "-f", "-F", "json")
+            # So every bare word is put in quotes, and quoted strings stay as they are.
             text = _JSON_TOKEN.sub(lambda token: token[1] or json.dumps(token[2]), printed)
             listed = json.loads(text or "{}", strict=False).get("Jobs", {})
         except ValueError as error:

@@ -19,6 +19,7 @@ JOB_VARIABLES = (
 def srun_on_each_node(nodes: int) -> list[str]:
     """Return the command for a step that runs beside the job's own, and sees all the job's GPUs on each node."""
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--cpus-per-task=1"]
+    # With these zeros, a task that fails or ends early does not make srun end the others.
     conduct = ["--job-name=pulseplan", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL"]
     return ["srun", "--overlap", *layout, *conduct]
 

@@ -37,12 +37,14 @@ def risks_of(campaign: Campaign, replay: Replay, simulation: Mapping[str, Any] |
     stays = stays_of(replay)  # each pulse on each node
     slack_s = (jobs["deadline_s"] - jobs["finish_s"]).to_numpy()
     headroom_k = np.full(len(jobs), np.inf)
+    # A stay's `row` is that of its pulse in `replay.pulses`, and its `job` and `node` are the campaign's indices.
     peaks_c = replay.pulses["peak_temperature_c"].to_numpy()[stays.row]
     np.minimum.at(headroom_k, stays.job, campaign.cluster.nodes.limit_c[stays.node] - peaks_c)
     # The share by which each job can run longer and still be on time.
     overrun = slack_s.clip(0) / (jobs["finish_s"] - jobs["start_s"]).clip(1e-9).to_numpy()
     is_tight = (overrun < USUAL_OVERRUN) & (jobs["lateness_s"] == 0).to_numpy()
     is_hot = headroom_k < USUAL_ERROR_K
+    # The sort key adds the two margins, each as a share of its threshold and at most 1. The least is the worst.
     relative_margin = np.where(is_tight, overrun / USUAL_OVERRUN, 1) + np.minimum(headroom_k / USUAL_ERROR_K, 1)
     risks = []
     for job in sorted(np.flatnonzero(is_tight | is_hot).tolist(), key=relative_margin.__getitem__):
@@ -62,6 +64,7 @@ def job_lookup_data(replay: Replay) -> list[list[Any]]:
     Each job is `[id, finish_s, deadline_s, host lists, pulses]`. Each pulse is `[index of its host list, start_s,
     end_s, clock_mhz, power_w, peak_temperature_c]`, followed by its variant if it has one. NaN becomes None.
     """
+    # A pulse that never ran has no predicted power.
     ran = replay.pulses[replay.pulses["gpu_w"].notna()].sort_values("start_s", kind="stable")
     figures = ran[["start_s", "end_s", "clock_mhz", "power_w", "peak_temperature_c"]].round({"power_w": 0}).round(1)
     variants = ran["variant"].tolist() if "variant" in ran else [""] * len(ran)

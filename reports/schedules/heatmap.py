@@ -32,8 +32,12 @@ def plot_heat_map(campaign: Campaign, replay: Replay, ax: Axes | None = None) ->
     peaks_c = np.full((columns, rows), -np.inf)
     # Each site's temperatures are computed a block of time at a time, and reduced to the peak of each cell.
     for load in loads_of(replay):
+        # `load.nodes` is the site's slice of the nodes. `own_rows` are the map's rows that they fall in, and `firsts`
+        # the position in the site of each row's first node.
         own_rows, firsts = np.unique(np.arange(len(nodes))[load.nodes] * rows // len(nodes), return_index=True)
         for block in heat_blocks(campaign, load):
+            # Likewise for time. A block's arrays are [interval between two events, node of the site], and `load.slot`
+            # gives each interval's slot. A die's peak in an interval is at one of its ends.
             own_columns, starts = np.unique(load.slot[block.intervals] * columns // campaign.slots, return_index=True)
             by_column_c = np.maximum.reduceat(np.maximum(block.die_start_c, block.die_end_c), starts, axis=0)
             cells = np.ix_(own_columns, own_rows)

@@ -30,6 +30,7 @@ def initial_dies_c(campaign: Campaign) -> Floats:
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     inlets_c = []
     for index, site in enumerate(cluster.sites):
+        # By rack: how much the background load warms its inlet in the first slot.
         background_k = campaign.background[index].warming_k(site.recirculation_k_per_w)[0]
         rise_k = physics.inlet_rise_k(cluster, index, nodes.idle_w) + background_k[nodes.rack[cluster.nodes_in(index)]]
         inlets_c.append(site.supply_c.at(np.zeros(1)) + rise_k)

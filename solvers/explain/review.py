@@ -23,6 +23,7 @@ def review_time_s(stop: Stop) -> float:
     remaining_s = stop.remaining_s
     if not math.isfinite(remaining_s):
         return 0.0
+    # Take the usual share. If that is too short to be useful, take `useful_s`, but no more than `most_share`.
     return max(REVIEW.time_share * remaining_s, min(REVIEW.useful_s, REVIEW.most_share * remaining_s))
 
 
@@ -55,6 +56,7 @@ class Reviewer:
         replay = plan.replay
         findings = Findings()
         wants_worth = searched and replay.valid
+        # Lateness is explained only if the plan breaks no rule but by late or missing jobs.
         if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
             findings = explain_late(self.relaxation, replay, stop.stage(REVIEW.lateness_share if wants_worth else 1.0))
         if self.certificate.rules_out_on_time and replay.late_jobs:

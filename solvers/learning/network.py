@@ -52,8 +52,10 @@ class Transformer(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map [batch, token, feature] observations to the scores of the levels, followed by those of the lengths."""
-        # Each token is embedded by the matrix of its kind. The indices are case in the batch, token, feature and width.
+        # Each token is embedded by the matrix of its kind. c is the case in the batch, t the token, f the feature and
+        # w the width.
         state = self.layers(torch.einsum("ctf,tfw->ctw", tokens, self.embedding[KIND_OF_TOKEN]) + self.position)
+        # The first LEVELS tokens are the clock levels. The lengths are scored from the mean of all tokens.
         return torch.cat([self.level(state[:, :LEVELS])[..., 0], self.length(state.mean(dim=1))], dim=1)
 
     def as_policy(self) -> Policy:

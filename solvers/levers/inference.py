@@ -37,12 +37,14 @@ def lower_plan(default_lowering: Lowered, plan: Evaluated) -> tuple[Lowered, Set
     campaign = default_lowering.original
     schedule = plan.schedule if plan.replay.valid else plan.usable_part()
     if default_lowering.is_identity:
+        # A result is the settings, the schedule of the lowered campaign, and the plan of the original one.
         return default_lowering, SettingsResult(default_lowering.settings, schedule, plan)
     segments: dict[int, list[Segment]] = defaultdict(list)
     for segment in segments_of(campaign, schedule):
         segments[segment.job].append(segment)
     cuts, splits = dict(default_lowering.settings.cuts), dict(default_lowering.settings.splits)
     for job, own in segments.items():
+        # The plan's own segments replace the default cut, so a job that ran in one go has none.
         cuts.pop(job, None)
         if campaign.jobs.extras_of(job).is_divisible:
             splits[job] = _split_of(campaign, job, schedule)

@@ -167,6 +167,7 @@ def _split_by_draw(campaign: Campaign, members: Ints, figures: _PoolFigures, pow
     kinds, kind_of = np.unique(draws_w, axis=0, return_inverse=True)
     is_mixed = len(kinds) > 1 and jobs.nodes[fits].max() > 1
     if is_mixed:
+        # A job adds least where the host adds least and the idle GPUs that it replaces draw most.
         kinds = np.array([[kinds[:, 0].min(), kinds[:, 1].max()]])
         kind_of = np.zeros_like(kind_of)
     for kind, (host_w, idle_w) in enumerate(kinds.tolist()):

@@ -60,6 +60,7 @@ class Genetic(Search):
         self._crossover_rate = self.params.crossover_rate if options.crossover_rate is None else options.crossover_rate
         self._mutation_rate = self.params.mutation_rate if options.mutation_rate is None else options.mutation_rate
         self._population = device.put(state.packings[np.arange(size) % len(state.packings)])
+        # One stretch that covers all slots, for scoring whole packings.
         self._whole_horizon = self.chooser.whole(self.leader, np.random.default_rng(0))
         self._ranked = np.arange(size)
         self.leader = state.packings[0]
@@ -87,6 +88,7 @@ class Genetic(Search):
 
     def _choose_fathers(self, tasks: Array, stretches: Stretches, rng: np.random.Generator) -> None:
         """Give a share of the tasks a father, by a tournament on the cost within their stretch, and a part to cross."""
+        # [stretch, rank]: positions in `_ranked`, from the best within that stretch to the worst.
         ranked = best_first(self._run("evaluate", tasks, stretches, (self._population, self._population)))
         entrants = max(self.params.tournament_share * self.size, self.params.least_tournament)
         # The least of n uniform draws is distributed as 1 - u ** (1 / n), so one draw decides a whole tournament.

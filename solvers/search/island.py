@@ -72,6 +72,7 @@ class Island:
         starts = [0, *(cut + problem.memory_slots + 1 for cut in cuts)]
         ends = [*cuts, problem.slots]
         for start, end in zip(starts, ends, strict=True):
+            # Missing segments are members too. There is then only one region, so no two threads share them.
             inside = (assignments["mode"] == NONE) | ((assignments["start"] >= start) & (assignments["end"] <= end))
             members = np.flatnonzero(inside)
             if len(members) == 0:
@@ -136,6 +137,7 @@ class Island:
         cuts: list[int] = np.quantile(assignments["start"], shares).astype(int).tolist()
         if not avoids_late:
             return cuts
+        # `epsilon` is the tolerance on times, in slots.
         late = assignments["finish"] > problem.segments["deadline"] + problem.epsilon
         # A region begins only once the heat from before its cut has faded, so the cut must be that much earlier.
         last_harmless_cuts = problem.segments["earliest"][late] - problem.memory_slots - 1

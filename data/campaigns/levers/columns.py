@@ -29,6 +29,7 @@ LEVER_COLUMNS = (*LEVER_LABELS, "serial_fraction", "restart_s", "cores", "mips",
 DATA, _SENT = "data_gb", "sent_gb"  # each is followed by a dot and a site
 LEAST_DATA_GB = 1e-3  # that a job may have at a site
 _CORE_COLUMNS = ("cores", "mips")
+# A word of `widths`, such as 4, 4.0 or 4=3.2. The groups are the width and its speed-up, which may have a comma.
 _WIDTH = re.compile(r"(\d{1,9})(?:\.0+)?(?:=(\d{1,9}(?:[.,]\d+)?))?[,;]?")
 _YES, _NO = ("true", "yes", "1", "1.0"), ("", "false", "no", "0", "0.0")
 
@@ -195,6 +196,7 @@ def _speed_ups(table: Table, row: int, cell: str, own: int, serial: float) -> tu
             raise table.error(row, "widths", f"has no speed-up for {width} nodes", fix)
         else:
             found[width] = (serial + (1 - serial) / own) / (serial + (1 - serial) / width)
+    # The job's own width may be listed, but only with a speed-up of 1.
     if found.pop(own, 1.0) != 1 or min(found.values(), default=1) < 1e-6:
         fix = f"speed-ups are above 0, and count from the job's own {own} node(s)"
         raise table.error(row, "widths", "has a speed-up that cannot be", fix)

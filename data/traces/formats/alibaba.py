@@ -24,6 +24,7 @@ def read_alibaba(table: Table, source: Source) -> Trace:
 
 
 def _read_pods(table: Table, source: Source) -> Trace:
+    # `sn` is the column that identifies a node.
     if "sn" in table and "num_gpu" not in table:
         raise InputError(f"{source.path}: this lists the cluster's nodes, not its jobs; import the trace's pod list")
     if absent := [name for name in _POD_TIMES if name not in table]:
@@ -32,6 +33,7 @@ def _read_pods(table: Table, source: Source) -> Trace:
         )
     created_s, scheduled_s, deleted_s = (figures(table, name) for name in _POD_TIMES)
     gpus = figures(table, "num_gpu")
+    # `gpu_milli` and `cpu_milli` are in thousandths of a GPU and of a processor.
     if "gpu_milli" in table:
         _warn_of_shares((gpus > 0) & (figures(table, "gpu_milli") < 1000) & (deleted_s > scheduled_s), source)
     return Trace.of_columns(

@@ -25,6 +25,7 @@ def read_sacct_json(document: dict[str, Any], source: Source) -> Trace:
 def _record(job: object, app_key: str | None) -> Record:
     if not isinstance(lookup(job, "time"), dict):
         raise ValueError("no 'time' object; save the output of sacct --json, not that of squeue or scontrol")
+    # Slurm writes 0 for a time that has not come.
     start_s, end_s, submit_s = (_number(job, f"time.{key}") or nan for key in ("start", "end", "submission"))
     tres = _tres(job, "tres.allocated") or _tres(job, "tres.requested")
     job_id = _job_id(job)
@@ -32,12 +33,13 @@ def _record(job: object, app_key: str | None) -> Record:
         id=job_id,
         submit_s=submit_s,
         runtime_s=first_known(_number(job, "time.elapsed"), end_s - start_s),
-        time_limit_s=60 * _number(job, "time.limit"),
+        time_limit_s=60 * _number(job, "time.limit"),  # Slurm gives it in minutes
         processors=first_known(tres.get("cpu", nan), _number(job, "required.CPUs")),
         nodes=first_known(tres.get("node", nan), _number(job, "allocation_nodes")),
         gpus=gpus_in(tres),
         user=label(job, "user") or label(job, "association.user"),
         app=label(job, app_key) if app_key else "",
+        # `run` is equal in two records only if they tell of the same run of the same job.
         run=f"{label(job, 'cluster')} {job_id} {start_s}" if job_id else "",
     )
 
@@ -64,6 +66,7 @@ def _job_id(job: object) -> str:
 
 
 def _tres(job: object, key: str) -> dict[str, float]:
+    """Return the counts in a list of trackable resources (TRES), by names such as `cpu` and `gres/gpu`."""
     entries = lookup(job, key) or []
     if not isinstance(entries, list):
         raise ValueError(f"{key} is not a list; save the output of sacct --json unchanged")

@@ -54,6 +54,7 @@ def duration_s(text: str) -> float:
     if (clock := _CLOCK.fullmatch(text)) and (clock[2] or not clock[1]):  # days (group 1) need hours (group 2)
         total_s = sum(float(part or 0) * UNITS_S[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))
         return total_s if total_s < min(NO_VALUES_32_BIT) else nan  # sacct spells "no value" out as 49710-06:28:14
+    # Case folding turns the micro sign into a Greek mu, so this covers both ways of writing microseconds.
     amounts = text.casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
     if _AMOUNT.sub("", amounts):
         raise ValueError(f"{text[:40]!r} is not a duration; write it like 5400, 90m, 1.5h or 1-02:30:00")

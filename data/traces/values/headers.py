@@ -30,6 +30,7 @@ def stated_time_unit(header: str) -> str | None:
     words = [word for word in header_words(header) if word not in _QUALIFIERS]
     if "".join(words) == "timelimitraw":
         return "min"  # the one raw time of sacct that is not in seconds
+    # A header that is just one letter, such as `d`, is a name and not a unit.
     if words and words[-1] in UNITS_S and (len(words) > 1 or len(words[0]) > 1):
         return words[-1]
     return stated_unit(header, UNITS_S.keys() - _UNITS_ONLY_AT_THE_END)

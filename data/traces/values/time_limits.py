@@ -17,11 +17,13 @@ def time_limits_s(
     """Return each row's time limit in seconds, or NaN for none, from the column that --map names or else `recognised`.
 
     A job can be planned without its limit, so a column that the user did not name is left out, with a warning, if it is
-    unclear.
+    unclear. `recognised` is the header that looks like a time limit, if any. With `minutes_first`, 10:30 is minutes and
+    seconds, as in Slurm.
     """
     none = np.full(len(table), np.nan)
     if mapping.get("time_limit"):
         return _read_s(table, mapped_column(table, mapping["time_limit"]), minutes_first)
+    # If the key is there, its value is empty by now: `--map time_limit=` asks for no limits.
     if recognised is None or "time_limit" in mapping:
         return none
     column = Column.named(table.header(recognised))

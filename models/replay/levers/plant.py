@@ -82,6 +82,7 @@ def _raised_fans(campaign: Campaign, table: pd.DataFrame | None, violations: lis
                 message = f"node {name} has fan level {show(level)} at {show(start_s)} s; its type lists 0 to {top}"
                 violations.append(breach("fan_level", message, time_s=start_s, figure=level, limit=top, node=name))
             elif level and first < end:
+                # Level 0 is a resting fan, and needs no row. A level is a pair of watts and resistance share.
                 rows.append((node, first, end, *fans[int(level)]))
     columns = np.array(rows).reshape(-1, len(RaisedFans._fields)).T
     return RaisedFans._make([*columns[:3].astype(np.int64), *columns[3:]])
@@ -138,5 +139,6 @@ def fan_levels(campaign: Campaign, schedule: Schedule) -> NDArray[np.int8]:
     for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy():
         slots = slice(round(start_s / campaign.slot_s), round(end_s / campaign.slot_s))
         for node in (campaign.cluster.nodes.index_of[name] for name in hostlist.expand(hosts)):
+            # Where rows overlap, the higher level holds.
             levels[slots, node] = levels[slots, node].clip(int(level))
     return levels

@@ -58,6 +58,7 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
         node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
     for position in range(run.running_count):
         number = state.running[position]
+        # The controllers' `jobs` are segments, with the same numbers.
         job, gpus = config.jobs[number], world.segments[number].gpus
         point = config.points[state.segments[number].point]  # its operating point
         for allocation in range(job.first_allocation, job.end_allocation):
@@ -66,6 +67,7 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
             node.hottest_w = max(node.hottest_w, point.gpu_w * node.leakage)
             node.busy_gpus += gpus
             node.is_used = True
+            # A segment's controller may have raised the fan above the plan's level.
             node.fan = max(node.fan, memory.estimates[allocation].raised_fan)
     _sum_racks(world, config, state)
     for index in range(len(state.nodes)):
@@ -85,6 +87,7 @@ def _sum_racks(world: World, config: ControlConfig, state: State) -> None:
         state.sites[index].power_w = world.slots[index, slot].empty_w
         state.sites[index].inlet_c = -math.inf
     for index in range(len(racks)):
+        # `next_w` collects the rack's new power, while `power_w` keeps the old one for the difference below.
         racks[index].next_w = 0.0
     for entry in range(len(world.background_racks)):
         racks[world.background_racks[entry]].next_w += world.background_w[slot, entry]
@@ -135,6 +138,7 @@ def throttle(config: ControlConfig, state: State) -> bool:
             peak_c = max(node.sink_c, node.next_sink_c) + node.r_fast_k_per_w * node.hottest_w
             is_hot |= peak_c > limit_c + TOLERANCE and gpu_w * node.leakage >= node.hottest_w
         if is_hot:
+            # The next point down that draws strictly less on one GPU. The inf sets no limit on the whole job's watts.
             lower = highest_point_within(config.points, job, segment.point, gpu_w - 1e-9, math.inf)
             segment.is_throttled = True
             is_lowered = is_lowered or lower != segment.point
@@ -155,6 +159,7 @@ def advance_sinks(world: World, state: State, step_s: float) -> None:
         node.sink_c = node.next_sink_c
         peak_c = max(peak_c, first_c, node.die_c)
         if max(first_c, node.die_c) > world.nodes[index].limit_c + TOLERANCE:
+            # A step counts the longest time for which any one die is over its limit, not the sum over nodes.
             over_s = max(
                 over_s, _over_s(first_c, node.steady_c + rise_k, world.nodes[index].limit_c, node.tau_s, step_s)
             )

@@ -68,6 +68,7 @@ def _under_limits(bounds: FinishBounds, suspects: set[int]) -> dict[int, Verdict
     for number in _with_ancestors(windows, suspects):
         if bounds.effort.is_spent:
             break
+        # The parent that finishes last. `soonest_finish` bounds the job's finish from a start, under heat and the cap.
         parent = max(windows.parents.get(number, ()), key=free_from.__getitem__, default=None)
         start = max(int(windows.earliest[number]), 0 if parent is None else free_from[parent])
         finish = bounds.soonest_finish(number, start)

@@ -72,7 +72,7 @@ class PoolGroup:
         gpus, width = int(self._gpus[number]), int(self._width[number])
         # A node holds a whole number of blocks, each one GPU or as many as this job takes on a node. A pool holds a
         # whole number of units, each one block or as many as this job takes in all. Demands and capacities are both
-        # rounded down.
+        # rounded down: with blocks of 3 GPUs, a node of 8 holds 2, and a job of 4 GPUs counts as 1.
         for block in dict.fromkeys([1, gpus]):
             demand = self._width * (self._gpus // block)
             pool_blocks = self._sizes * (self._node_gpus // block)
@@ -129,6 +129,7 @@ class PoolGroup:
         curve's least watts.
         """
         problem = self.problem
+        # Modes with the same `first_point` have the same operating points, and so share one curve.
         _, examples, curve_of = np.unique(problem.modes["first_point"], return_index=True, return_inverse=True)
         lines = np.zeros((2, len(examples), LATENESS.hull_lines))
         least_w = np.zeros(len(examples))
@@ -138,6 +139,7 @@ class PoolGroup:
             host_w = nodes["host_extra_w"].min() / nodes["capacity"][0, GPUS]
             watts = physics.gross_added_node_w(1, points["gpu_w"], nodes["gpu_idle_w"].max(), host_w)
             hull = np.array(lines_below(points["speed"], watts))
+            # Every curve gets the same number of lines, by repeating or skipping some. Any subset is still a bound.
             lines[:, curve] = hull[:, np.linspace(0, hull.shape[1] - 1, LATENESS.hull_lines).round().astype(int)]
             least_w[curve] = watts.min()
         return curve_of, lines, least_w

@@ -1,7 +1,10 @@
 """The time window of each job, at top speed on an empty cluster. All proofs of lateness start from these.
 
-They are taken from the relaxed campaign, so that they hold at any setting of the levers. Times are in slots, and jobs
-go by their segment numbers.
+They are taken from the *relaxed* campaign, so that they hold at any setting of the levers. In it, fans are free and
+raised, the supply air is at its coldest, and moving data and changing variant cost nothing.
+
+Each job is exactly one segment here, and goes by that segment's number, which need not be its row in the jobs table. A
+*time window* runs from its earliest start to its deadline. Times are in slots.
 """
 
 import math
@@ -28,21 +31,26 @@ class TimeWindows:
     """Each segment's release, earliest start, least length and deadline, in slots.
 
     Every figure errs in the job's favour, so that a proof of lateness can rest on it. Nothing more is certain of a
-    segment that `is_fluid`, since it may pause or run in parts.
+    segment that `is_fluid`, chiefly one whose job may pause or run in parts. Arrays are by segment number.
     """
 
     def __init__(self, relaxation: RelaxedCampaign, deadline_s: Floats) -> None:
         """Compute the windows for these deadlines, which are in seconds and in the order of the jobs table."""
+        # The relaxed campaign, compiled with the fluid jobs too, each as one segment of its least possible length.
         self.instance = instance = relaxation.with_all_jobs
         campaign = instance.campaign
         problem = instance.problem
         segments = instance.problem.segments
+        # `job_order` gives each segment's row in the jobs table, and `fluid_jobs` lists such rows.
         self.is_fluid: Bools = np.isin(instance.job_order, relaxation.fluid_jobs)
         self.tolerance = _TOLERANCE_S / campaign.slot_s
         self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
+        # A mode's `work` is its run time in slots at speed 1. Each segment's modes lie together from its `first_mode`
+        # on, so this takes the length of its quickest.
         lengths = np.minimum.reduceat(problem.modes["work"] / problem.modes["top_speed"], segments["first_mode"])
         self.length: Floats = lengths - self.tolerance
         self.slots: Ints = np.ceil(self.length).clip(0).astype(np.int64)  # the fewest that each segment touches
+        # By row of the jobs table. A job with a fixed start cannot begin before that either.
         self._release_s = campaign.jobs.release_s.clip(0)
         for job, extras in campaign.jobs.extras.items():
             self._release_s[job] = max(self._release_s[job], extras.fixed_start_s or 0.0)
@@ -68,7 +76,7 @@ class TimeWindows:
         return self.instance.campaign.jobs.ids[int(self.instance.job_order[number])]
 
     def modes_of(self, number: int) -> Array:
-        """Return the segment's MODE records."""
+        """Return the segment's rows of `problem.modes`: one for each pool and width in which it can run."""
         segment = self.instance.problem.segments[number]
         return self.instance.problem.modes[segment["first_mode"] : segment["end_mode"]]
 
@@ -86,6 +94,7 @@ class TimeWindows:
         has_deadline = ~excused & (self.deadline <= self.instance.problem.slots + self.tolerance)
         finish, length = np.where(has_deadline, self.deadline, np.inf).tolist(), self.length.tolist()
         owner = np.where(has_deadline, np.arange(len(has_deadline)), NONE).tolist()
+        # Going backwards settles each job before its parents. A job starts on a slot boundary, hence the floor.
         for number, parents in reversed(self.parents.items()):
             if owner[number] != NONE:
                 latest_start = math.floor(finish[number] - length[number])

@@ -41,6 +41,7 @@ def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Rel
     """
     campaign, instance = lowered.original, lowered.instance
     cluster = campaign.cluster
+    # `extremes` says whether heat, and each site's cap, can bind at all.
     extremes = Extremes(instance)
     levers = set(campaign.levers)
     has_cooling = bool(levers & {Lever.FANS, Lever.SUPPLY})
@@ -49,6 +50,7 @@ def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Rel
     for index in _most_wanted_pools(instance):
         pool = pools[index]
         site, node_type = pool
+        # The fields are the resource, its site, its node type and the method.
         question = Worth("node", cluster.sites[site].name, cluster.node_types[node_type].name, "no_time")
         can_bind = has_cooling or has_divided_jobs or _nodes_can_bind(instance, extremes, index)
         yield RelaxedLimit(question, partial(with_node, campaign, pool), can_bind, certificate.node_worth.get(pool))
@@ -77,6 +79,7 @@ def with_node(campaign: Campaign, pool: tuple[int, int]) -> Campaign:
     while name in nodes.index_of:
         name += "x"
     columns: dict[str, Any] = {field.name: getattr(nodes, field.name) for field in fields(nodes)}
+    # Every column gets the twin's entry twice, and the second, at `twin + 1`, is the new node.
     columns = {key: np.insert(column, twin, column[twin]) for key, column in columns.items() if key != "names"}
     # The copy's host offsets all that it would draw while idle.
     for key in ("host_w", "host_idle_w"):
@@ -105,6 +108,7 @@ def _most_wanted_pools(instance: Instance) -> list[int]:
     """Return the pools with the most work per node. A job's work is divided among the modes that it can use."""
     problem, modes = instance.problem, instance.problem.modes
     choices = problem.segments["end_mode"] - problem.segments["first_mode"]
+    # In node-slots at top speed. A mode's `work` is its run time in slots at speed 1.
     work = modes["work"] / modes["top_speed"] * modes["width"] / np.repeat(choices, choices)
     sizes = problem.pools["end_node"] - problem.pools["first_node"]
     load = np.bincount(modes["pool"], work, len(problem.pools)) / sizes
@@ -122,6 +126,7 @@ def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
     size = pool.end_node - pool.first_node
     # The nodes that would be taken if every mode in this pool ran at once.
     wanted = problem.modes["width"][problem.modes["pool"] == index].sum()
+    # A job that asks for exactly one node more than the pool has would come to fit it.
     other_widths = {width for own in campaign.jobs.extras.values() for width, _ in own.widths}
     admits_wider_job = size + 1 in other_widths or bool(np.any(campaign.jobs.nodes == size + 1))
     # Nodes are not equally good if heat can bind, or if the pool is uneven: its nodes differ in watts.

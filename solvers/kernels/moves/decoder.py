@@ -78,6 +78,7 @@ def _place_all(
         contributions[number] = _FAULTS_IF_LEFT_OUT * fault_penalty
         size = _push_if_ready(problem, assignments, ready, size, genome, number)
     while size > 0 and not halt[0]:
+        # The top of the heap is the ready segment with the lowest PRIORITY gene.
         number = ready[0].number
         size = drop_first(ready, size)
         segment = problem.segments[number]
@@ -98,6 +99,7 @@ def _place_all(
 def _push_if_ready(problem: Problem, assignments: Array, ready: Array, size: int, genome: Array, number: int) -> int:
     """Push the segment onto the heap `ready` if all its parents are placed, and return the heap's new size."""
     segment = problem.segments[number]
+    # `ready_slot` is the first slot that its release and its parents allow, or NONE while a parent has no place.
     if ready_slot(segment, problem.relatives, assignments) == NONE:
         return size
     return push(ready, size, float(genome[number, PRIORITY]), number)

@@ -18,7 +18,7 @@ def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, po
     """Add the schedule's mean watts above idle to `power_w[site, slot]`. Segments that share a node split its host."""
     for number in range(len(problem.segments)):
         segment, assignment = problem.segments[number], placed.assignments[number]
-        if assignment.mode == NONE:
+        if assignment.mode == NONE:  # the segment is missing from the schedule
             continue
         mode = problem.modes[assignment.mode]
         site = problem.pools[mode.pool].site
@@ -28,6 +28,7 @@ def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, po
             for index in range(segment.nodes_at, segment.nodes_at + mode.width):
                 spec = problem.nodes[placed.nodes[index]]
                 cell = profile.cells[placed.nodes[index], slot]
+                # A mode `shares` if it leaves room on its nodes for another segment.
                 host_share = float(cell.host_on) / cell.tenants if mode.shares else slot_share
                 power_w[site, slot] += slot_share * mode.gpus * (gpu_w - spec.gpu_idle_w)
                 power_w[site, slot] += host_share * spec.host_extra_w

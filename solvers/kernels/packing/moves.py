@@ -93,6 +93,7 @@ def _choose_first(model: Model, work: Workspace, penalties_rise: bool) -> int:
     state, members = work.state[0], work.members
     first = below(state, state.member_count)
     if state.missing_penalty > 0 and chance(state, REPAIR_CHANCE if penalties_rise else REPAIR_CHANCE_AFTERWARDS):
+        # Take the next missing member from the random one on, wrapping round at the end.
         while members[first].mode != NONE:
             first = first + 1 if first + 1 < state.member_count else 0
         return first
@@ -136,7 +137,9 @@ def _force_first(model: Model, batch: Batch, work: Workspace, first: int, repair
         radius = ((slots * MOST_RADIUS * cubed_share(state)) >> (2 * ONE_BITS)) + segment.stride // 2
         earliest, latest = centre - radius, centre + radius
     crowding = (model.unit_cost * MOST_CROWDING * cubed_share(state)) >> ONE_BITS
+    # The first member goes back here, so `_put_back` must pass it over.
     work.moved[0].priority = NOT_WAITING
+    # `earliest` and `latest` bound its start. `insert` ejects those in its way, and they join `work.moved`.
     if not insert(model, batch, work, first, earliest, latest, crowding):
         return False
     take_neighbours(model, work, member, skewed_up_to(state, MOST_NEW_NEIGHBOURS))

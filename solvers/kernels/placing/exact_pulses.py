@@ -38,6 +38,8 @@ def _bound_steps(workload: Workload, points: Array, steps: Array, count: int, pa
             hosted = min(step.host_on, step.span)  # where the cost of a partial step bends
             least_if_part = min(least_if_part, step_cost(workload, step, point, hosted) - pace * point.speed * hosted)
             top_speed = max(top_speed, point.speed)
+        # The segment finishes inside this step, at its end, or later. A partial step's cost is piecewise linear in its
+        # length, so it is least at a length of 0, at the bend, or at the whole step.
         step.least_cost = later_cost = min(least_if_part, least_if_whole, least_if_whole + later_cost)
         later_work += top_speed * step.span
         step.most_work = later_work + top_speed * workload.epsilon
@@ -76,6 +78,7 @@ def refine_pulses(
         if arrived:
             arrived = False
             effort -= 1
+            # Points are tried from the highest down. `trial` starts one too high, since it is lowered before use.
             step.trial = step.end_point
             if depth > 0 and _are_alike(step, steps[depth - 1]):
                 step.trial = steps[depth - 1].trial + 1  # alike steps can swap points, so try only falling ones
@@ -94,6 +97,7 @@ def refine_pulses(
         following.work = step.work + step.span * point.speed
         following.cost = step.cost + step_cost(workload, step, point, step.span)
         work_left = workload.work - following.work
+        # Go deeper only if work is left, since finishing in this step has been tried, and if later steps can do it.
         can_finish = workload.epsilon * point.speed < work_left <= following.most_work
         if can_finish and following.cost + pace * work_left + following.least_cost < best_cost - noise:
             depth += 1

@@ -107,6 +107,7 @@ def fit(
                     continue  # shape again, for the larger work
             _write_pulses(problem, placed, scratch.steps, number, used, work)
             value = update_profile(problem, profile, placed, scratch, number, INSERT)
+            # The first slot boundary at which a temperature limit or the cap is broken, or NONE.
             breach = first_breach(problem, profile, assignment)
             if breach == NONE:
                 return value

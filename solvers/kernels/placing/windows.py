@@ -52,8 +52,10 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
             continue
         mode = problem.modes[mode_number]
         pool = problem.pools[mode.pool]
+        # A mode `shares` if it leaves room on its nodes for another segment.
         anchors_left = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.minimises_makespan else 0
         if anchors_left:
+            # This sets a bit in `scratch.masks[ANCHORS]` for each anchor, by its index in the pool.
             find_anchors(profile.fits, scratch.masks, mode, pool, first, end)
         size = pool.end_node - pool.first_node
         # Turn -1 is for any nodes. The later turns look for anchors, from a random node on.
@@ -148,6 +150,7 @@ def _sum_scan(
     tariffs = problem.tariff[pool.site][first:end]
     for slot in range(len(tariffs)):
         here, tariff = scan[slot], tariffs[slot]
+        # The point is chosen again only when the tariff or the allowed points change.
         if tariff != point_tariff or here.end_point != point_ceiling:
             point = point_at_pace(problem.points, mode.first_point, here.end_point, tariff, pace)
             point_tariff, point_ceiling = tariff, here.end_point
@@ -190,6 +193,7 @@ def _compare_starts(
     # From here on, slots count from `first`. A later start never finishes sooner, so `last` only moves forward.
     last = 0
     for start in range(min(params.last_start + 1, end) - first):
+        # `work` is in slots at speed 1. The segment finishes in the slot `last`, where the prefix sum reaches `goal`.
         goal = scan[start].work + work - problem.epsilon
         last = max(last, start)
         while first + last < end and scan[last + 1].work < goal:
@@ -208,8 +212,10 @@ def _compare_starts(
         else:
             last_w = (point.gpu_w - idle_w) * last_share + host_w * max(last_share - scan[last].host_on, 0.0)
             cost = scan[last].cost - scan[start].cost + tariff[first + last] * last_w
+            # The prefix sums stop short of the last slot, so its capacity price is added here.
             cost += mean_tariff * (capacity_price + delay_penalty * start)
             cost = cost * width * gpus + finish_cost * (first + last + last_share)
+        # On a tie, a window on an anchor beats one on any nodes.
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost = cost
             window.pace = pace

@@ -41,6 +41,7 @@ def walltime_cuts(campaign: Campaign, speed_rule: SpeedRule, *, for_reserves: bo
     cuts = {}
     load = np.zeros(len(sites))  # by site: how long the jobs cut so far would keep all its nodes busy
     for job, extras in campaign.jobs.extras.items():
+        # Only the job's own width is considered. `spans` has its uncut length and its site in each such mode.
         modes = [mode for mode in campaign.modes[job] if mode.width == campaign.jobs.nodes[job]]
         speeds = [_speed(campaign, job, mode, speed_rule) for mode in modes]
         spans = [(mode.runtime_s / speed, mode.site) for mode, speed in zip(modes, speeds, strict=True)]
@@ -75,6 +76,7 @@ def _filling_cut(campaign: Campaign, mode: Mode, speed: float, span_s: float, re
     later_share = (limit_s * speed - restart_s) / mode.runtime_s
     if later_share <= 0 or first_share >= 1:
         return None
+    # The segments between the first and the last. The count is capped, since each takes at least a slot.
     middle_count = min(math.ceil((1 - first_share) / later_share - 1e-9), campaign.slots) - 1
     last_share = 1 - first_share - later_share * middle_count
     return Cut(mode.site, (first_share, *[later_share] * middle_count, last_share))
@@ -119,6 +121,7 @@ def pause_cuts(
         restart = campaign.jobs.extras[job].restart_s / slot_s
         unbroken_costs = [math.inf]  # at each speed, the least cost without a pause
         paused_options = []  # at each speed that pauses: (the cost, the job's length, the lengths of its runs of slots)
+        # With only one speed the watts cancel out of every comparison, so 1 serves.
         for length, watts in [(length_s / slot_s, 1.0)] if keeps_speed else _lengths_and_watts(campaign, job, segment):
             if (slots := math.ceil(length + restart - 1e-9)) > len(window_tariff):
                 continue
@@ -161,6 +164,8 @@ def _cheapest_slots(tariff: Floats, slots: int, restart: float) -> Bools:
     """Mark the cheapest slots to run in, keeping only the few pauses that save most, and more than a restart costs."""
     taken = np.zeros(len(tariff), bool)
     taken[np.argsort(tariff, kind="stable")[:slots]] = True
+    # The edges are where runs of taken slots start and end. Without the outer two they pair up as pauses: taking slots
+    # 1, 2 and 5 gives the edges 1, 3, 5, 6, and the one pause from 3 up to 5.
     edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))[1:-1].reshape(-1, 2)  # [pause, start or end]
     costliest = tariff[taken].max()
     tariff_before = np.append(0, tariff.cumsum())
@@ -172,6 +177,7 @@ def _cheapest_slots(tariff: Floats, slots: int, restart: float) -> Bools:
         - costliest * np.diff(edges)[:, 0]
         - restart * abs(costliest)
     )
+    # A pause that is not kept is filled in, so more than `slots` slots may end up marked.
     for rank, pause in enumerate(np.argsort(-savings)):
         if rank >= DIVIDING.most_pauses or savings[pause] <= 0:
             taken[edges[pause, 0] : edges[pause, 1]] = True

@@ -41,6 +41,7 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
     jobs = campaign.jobs
     pieces_by_job = [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
     order = list(range(len(jobs)))
+    # Backfilling queues jobs as they are listed, so list them by the least length of their longest piece.
     if settings.shortest_first:
         least_s = [min(mode.least_s for mode in campaign.modes[job]) for job in order]
         order.sort(key=lambda job: least_s[job] * max(piece.share for piece in pieces_by_job[job]))
@@ -91,6 +92,7 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
                 own = own._replace(stops_on_grid=True, finish_cost_per_s=0.0)
             yield _Piece(job, f"{job_id} {number} {hash(cut)}", share, own, number == 0, is_last)
     elif job in settings.splits:
+        # A split is the gigabytes by [site that works on them, site where they lie].
         parts = [(site, sizes_gb) for site, sizes_gb in enumerate(settings.splits[job]) if any(sizes_gb)]
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
@@ -184,6 +186,7 @@ def trimmed(campaign: Campaign, schedule: Schedule) -> Schedule:
     """
     ends_s: dict[int, float] = {}  # by row of the pulses
     for segment in segments_of(campaign, schedule):
+        # A part of a divisible job with a share of 0 has no work, so all its pulses are dropped.
         if segment.share:
             end_s = math.ceil(segment.finish_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
             ends_s |= {pulse.row: min(pulse.end_s, end_s) for pulse in segment.pulses}

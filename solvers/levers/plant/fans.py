@@ -156,6 +156,7 @@ def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: F
     """
     nodes = campaign.cluster.nodes
     here = load.nodes
+    # Each slot's peaks by [slot, node], where `heat_w` is the hottest GPU's watts. `sink_c` is by node, at the start.
     inlet_c, heat_w, _, is_busy, sink_c = peaks_of(campaign, load)
     decay = physics.sink_decay(campaign.slot_s, nodes.tau_s[here]).clip(1e-9)
     # Each node's most effective level.

@@ -48,6 +48,7 @@ class CandidateGenerator:
         jobs, origin = fixed_load.campaign.jobs, fixed_load.slots.start
         self._width = int(jobs.nodes[time_window.job])
         self._gpus = int(jobs.gpus_per_node[time_window.job])
+        # `_rows` is the time window as rows of the load, and `_pool` the mode's nodes as its columns.
         self._rows = slice(
             time_window.earliest - origin, max(math.ceil(time_window.finish_by), time_window.earliest) - origin
         )
@@ -93,6 +94,7 @@ class CandidateGenerator:
             if len(starts := np.flatnonzero(free >= self._width)):
                 if not self._time_window.prefers_early_finish:
                     price = np.append(0, self._load.value_per_w[self._rows].cumsum())
+                    # Shuffle first, and sort in single precision, so that near ties fall at random.
                     starts = rng.permutation(starts)
                     starts = starts[np.argsort((price[starts + length] - price[starts]).astype(np.float32))]
                 # Cubing the draw favours the front of the list.
@@ -104,6 +106,7 @@ class CandidateGenerator:
         """Yield candidates on these nodes, within the interval around slot `row` in which they are all free."""
         load, mode, origin = self._load, self._mode, self._load.slots.start
         taken = self._rows.start + np.flatnonzero((load.free_gpus[self._rows, columns] < self._gpus).any(axis=1))
+        # The free interval runs from just after the last taken row before `row` to the first taken one after it.
         first_free = taken[taken < row].max(initial=self._rows.start - 1) + 1
         rows = slice(first_free, taken[taken > row].min(initial=self._rows.stop))
         if rows.start >= rows.stop:
@@ -155,8 +158,12 @@ class CandidateGenerator:
         finish = np.where(possible, paced.finish, np.inf)
         merit = finish if self._time_window.prefers_early_finish else paced.cost
         starts = rng.permutation(np.flatnonzero(possible.any(axis=0)))
+        # The starts, best first. Single precision makes near ties equal, so that the shuffle decides them.
         best = starts[np.argsort(merit.min(axis=0)[starts].astype(np.float32), kind="stable")]
+        # Squaring the draws favours the better starts.
         subset = best[(len(best) * rng.random(REPAIR.random_starts) ** 2).astype(np.int64)]
+        # Each of those starts gets its best pace, the earliest start gets both its quickest and its cheapest, and the
+        # best start also gets a random one.
         picks = [(merit[:, start].argmin(), start) for start in (*best[: REPAIR.cheapest_starts], *subset)]
         picks += [(table[:, starts.min()].argmin(), starts.min()) for table in (finish, paced.cost)]
         picks += [(rng.choice(np.flatnonzero(possible[:, best[0]])), best[0])]

@@ -57,11 +57,12 @@ class _LeverIncumbent(ExactIncumbent):
         proves = is_monotone(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
         )
+        # If the solves below are skipped, this outcome stands: the model has no on-time solution.
         outcome = Outcome(None, math.inf, is_finished=True)
         if all(scope.windows.values()):  # a job with an empty window cannot be on time
             for strict in (False, True):
                 model = LeverModel(campaign, scope, None, strict=strict)
-                model.keep_deadlines({})
+                model.keep_deadlines({})  # no job is allowed any lateness
                 model.builder.minimise(model.value)
                 outcome = self._solve(model, self._full_model_limits(), proves=proves and not strict)
                 if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
@@ -116,9 +117,11 @@ class _LeverIncumbent(ExactIncumbent):
         Returns True unless a limit stopped the last solve.
         """
         outcome = Outcome(None, math.inf, is_finished=True)
+        # `keep_deadlines` returns the first two goals: the late jobs' weight, and their weighted lateness.
         for goal in (*model.keep_deadlines(most_lateness_s), model.value):
             if isinstance(goal, int | float):  # it has no variables, as when no job may be late
                 continue
+            # `reached` lies above the goal, so capping it after the solve holds the goal in the later ones.
             reached = model.builder.continuous("goal", None)
             model.builder.require("reached", reached >= goal)
             model.builder.minimise(reached if goal is not model.value else goal)

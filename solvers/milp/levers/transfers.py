@@ -46,9 +46,12 @@ class Transfers:
         sites = sorted({mode.site for mode in modes})
         source_gb = {source: size_gb for source, size_gb in enumerate(extras.data_gb) if size_gb}
         if not extras.is_divisible:
+            # The last argument is the share of the job's work that these variables stand for.
             job_var = JobVariables(builder, campaign, self._scope, job, modes, 1.0)
             if source_gb:
                 for site in sites:
+                    # By source, what has yet to be sent if the job runs at this site. `uses_site` is the binary that
+                    # says whether it does.
                     needed_gb = extras.to_send_gb(site)
                     flows = {source: size_gb * job_var.uses_site[site] for source, size_gb in needed_gb.items()}
                     self._add_transfers_to(job_var, site, flows, sum(extras.data_gb) * job_var.uses_site[site])
@@ -90,6 +93,8 @@ class Transfers:
         for source in flows_gb:
             if source == site:
                 continue
+            # `job_var.slots` is the range in which the job may run. Data must arrive before it starts, so none is sent
+            # in the last of those slots.
             sent = {slot: builder.continuous("sent") for slot in range(first, job_var.slots.stop - 1)}
             builder.require("sent", total(sent.values()) == flows_gb[source])
             for slot, size_gb in sent.items():

@@ -67,6 +67,8 @@ def anneal_to_target(
     """Anneal from `start` for about `moves` moves, and return each job's machine if the target is met, or else None."""
     regret = np.where(target.allowed, target.regret, np.inf)
     temperature = _natural_temperature(regret, target.regret_budget) * rng.uniform(*ASSIGNMENT.first_temperature_range)
+    # The noise breaks ties at random. A job tries the machines whose regret is within `reach` temperatures, but at
+    # least its few best.
     best_machines = np.argsort(regret + 1e-9 * rng.random(regret.shape), axis=1)
     fewest = target.allowed.sum(axis=1).clip(max=ASSIGNMENT.least_machines_tried)
     tried_count = (regret <= ASSIGNMENT.reach * temperature).sum(axis=1).clip(min=fewest)
@@ -154,6 +156,7 @@ def _move(choices: Choices, state: State, stream: Array, temperature: float) -> 
     kind = uniform(stream)
     if kind > _SHIFT_SHARE and state.job_count[machine] > 0:
         other = state.members[machine, below(stream, state.job_count[machine])]
+        # In a swap the displaced job goes to `source`. If it may not run there, it too draws a machine.
         if kind > _SHIFT_SHARE + _SWAP_SHARE or not choices.allowed[other, source]:
             third = choices.best_machines[other, below(stream, choices.tried_count[other])]
         if third == machine:
@@ -198,6 +201,7 @@ def _shift(choices: Choices, state: State, job: int, machine: int) -> int:
     source = state.machine_of[job]
     before = int(_overload(choices, state, source, 0, 0) > 0) + int(_overload(choices, state, machine, 0, 0) > 0)
     state.job_count[source] -= 1
+    # The machine's last member fills the gap that the job leaves.
     last = state.members[source, state.job_count[source]]
     state.members[source, state.place[job]] = last
     state.place[last] = state.place[job]

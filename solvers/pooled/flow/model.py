@@ -42,6 +42,8 @@ class Model(NamedTuple):
 
 def build(arcs: Arcs) -> Model:
     """Build the arc-flow model, with its costs scaled to integers where they have a common step."""
+    # The arrays of `arcs` are by arc. An arc holds its nodes from slot `start` up to but not including `end`, and its
+    # `job` is one example of its `job_class`.
     slots = int(arcs.end.max())
     resources = [*_node_capacities(arcs, slots), *_power_caps(arcs, slots)]
     job_counts = arcs.classes.job_counts.astype(np.float64)
@@ -52,6 +54,7 @@ def build(arcs: Arcs) -> Model:
     for index, resource in enumerate(resources):
         entries.append(_balance(arcs, resource, len(job_counts) + index * slots, len(arcs) + index * slots))
         totals.append(np.diff(resource.capacity, prepend=0))
+    # An arc's flow is at most its class's number of jobs, and at most what fits in each resource that it uses.
     most_jobs = job_counts[arcs.job_class]
     for resource in resources:
         most_jobs[resource.arcs] = np.minimum(most_jobs[resource.arcs], resource.capacity.max() // resource.need)
@@ -61,6 +64,7 @@ def build(arcs: Arcs) -> Model:
     unit = step or float(np.abs(arcs.cost).mean()) / 100
     cost = np.pad(np.rint(arcs.cost / unit) if step else arcs.cost / unit, (0, len(upper) - len(arcs)))
     is_integer = np.arange(len(upper)) < len(arcs)
+    # Its arguments are the costs, the columns' bounds and integrality, and the equations `entries @ x == totals`.
     program = Program(cost, np.zeros(len(upper)), upper, is_integer, Entries.joined(*entries), np.concatenate(totals))
     return Model(program, unit, step is not None)
 

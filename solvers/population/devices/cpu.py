@@ -53,8 +53,10 @@ class Cpu:
         """Run the kernel of this name on every task, until `give_up()` is true, and return their outcomes."""
         model = self._model
         run_task = getattr(offspring, kernel)
+        # A launch has a batch's leading fields. `positions` is working memory, by [child, segment].
         batch = Batch(*launch, positions=np.empty(launch.children.shape, np.int32), outcomes=launch.new_outcomes())
         sizes = launch.workspace_sizes(model)
+        # All threads draw from this one iterator, so each task runs once.
         pending = iter(range(len(launch.tasks)))
 
         def work(halt: Array) -> None:

@@ -51,12 +51,14 @@ class FrontSearch:
         """
         instance = self.balancer.instance
         nsga = self._evolve(stop.stage(FRONT.evolving_share))
+        # `nsga.archive` holds the non-dominated points found, and `best_of` keeps up to that many such points.
         front = best_of(nsga.archive + [self._point(*start) for start in starts], self.points)
         if not front:
             return []
         # Time one replay, to learn how many points there is time for.
         began_s = time.monotonic()
         check(to_schedule(instance, front[0].placed))
+        # `each_s` is the time to replay and write one point. At least two points are kept, however short the time.
         each_s = FRONT.writing_factor * (time.monotonic() - began_s)
         points = int(np.clip(FRONT.checking_share * stop.remaining_s / each_s, 2, self.points))
         front = best_of(front, points)
