@@ -59,7 +59,10 @@ def points_of(curve: AppCurve, node_type: NodeType, gpus: int, extras: Extras) -
     zeros = np.zeros(len(node_type.clocks_mhz))
     blocks = []
     for variant, (name, strategy) in enumerate(curve.strategies.items()):
+        # A variant is a `strategy`, whose figures are by level. Its own `cpu_w` replaces the node type's, and is scaled
+        # by the share of the node's processors that the job uses.
         cpu_w = (zeros + node_type.cpu_w if strategy.cpu_w is None else strategy.cpu_w) * node_type.utilisation(extras)
+        # A variant's bandwidth is for each GPU or, for a job without GPUs, for each core.
         demand = (zeros if strategy.bandwidth_gb_per_s is None else strategy.bandwidth_gb_per_s) * (
             gpus or extras.cores
         )
@@ -97,6 +100,7 @@ class JobModes:
             curve = self._apps[app].get(node_type.name)
             if curve is None or not node_type.holds(gpus, extras) or extras.site not in (None, site):
                 continue
+            # A job that cannot be split needs a site that is linked to all its data and can store it.
             if extras.data_gb and not extras.is_divisible and not cluster.can_gather(extras.data_gb, site):
                 continue
             if extras.running and extras.running.nodes[0] not in members:

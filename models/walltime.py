@@ -16,6 +16,7 @@ def allowance(campaign: Campaign, job: int) -> float | None:
     The run time is that of the job's own width on its fastest node type. Nothing says for which type the user chose the
     limit, and this gives the largest multiple, so the wall time errs on the long side.
     """
+    # The limit is NaN if the job states none, and inf if it asks to be unlimited. `min` keeps a NaN that comes first.
     limit_s = min(campaign.jobs.time_limit_s.item(job), LONGEST_S)
     if math.isnan(limit_s):
         return None

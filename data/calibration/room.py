@@ -112,6 +112,7 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
     rack_w = np.add.reduceat(node_w, np.flatnonzero(np.diff(rack_of, prepend=-1)), axis=1)
     _check_identifies(name, racks, rack_of, rise_k, rack_w)
 
+    # The first FITTED_SHARE of the times is fitted, and the rest is held out to measure the error.
     cut = round(FITTED_SHARE * len(rack_w))
     matrix, offset_c, _ = _regress(rise_k[:cut], rack_w[:cut], rack_of)
     holdout_k = rise_k[cut:] - (rack_w[cut:] @ matrix.T)[:, rack_of] - offset_c
@@ -145,6 +146,7 @@ def _aligned(logs: list[pd.DataFrame], names: list[str], site_name: str, site: S
     )
     if np.isnan(supply_c).all():
         supply_c[:] = site.supply_c
+        # The site's signals table may hold a supply that differs from this constant, which is worth a warning.
         if site.signals:
             warnings.warn(
                 f"site {site_name}: the logs have no supply temperature, so it is taken as {site.supply_c:g} C",
@@ -200,6 +202,7 @@ def _check_identifies(site: str, racks: list[str], rack_of: Ints, rise_k: Floats
 def _regress(rise_k: Floats, rack_w: Floats, rack_of: Ints) -> tuple[Floats, Floats, Floats]:
     """Return the least-squares recirculation matrix, each node's inlet offset, and the matrix's standard errors."""
     swings_w = rack_w - rack_w.mean(axis=0)
+    # Subtracting the means takes out the offsets. The sensors of each rack are then averaged, to [time, rack].
     swings_k = pd.DataFrame((rise_k - rise_k.mean(axis=0)).T).groupby(rack_of).mean().to_numpy().T
     matrix = np.linalg.lstsq(swings_w, swings_k)[0].T
     noise_k = (swings_k - swings_w @ matrix.T).std(axis=0)
@@ -215,6 +218,7 @@ def _host_w(log: pd.DataFrame, idle_gpus_w: float) -> tuple[float, float]:
     node_w = log["node_power"].dropna()
     gpus_w, busy = (_nearest_reading(log[field], node_w.index.to_numpy()) for field in ("power", "busy"))
     has_gpus = np.isfinite(gpus_w).any()
+    # Without a record of when jobs ran, a node counts as busy while its power is well above its least.
     if np.isnan(busy).all():
         level_w = gpus_w if has_gpus else node_w.to_numpy()
         is_busy = level_w > _BUSY_FACTOR * np.nanquantile(level_w, _IDLE_QUANTILE)

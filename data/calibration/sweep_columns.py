@@ -84,6 +84,7 @@ def _recognised(headers: list[str], field: str) -> str | None:
     for header in headers:
         by_name.setdefault("_".join(words_of(header)), header)
     for header in headers:
+        # A header that ends in a unit also stands for two other names: `Power in kW` for `power_w` and `power`.
         *stem, last = [word for word in words_of(header) if word != "in"] or [""]
         if last in units:
             by_name.setdefault("_".join([*stem, usual_unit]), header)

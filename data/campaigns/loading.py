@@ -119,11 +119,13 @@ def _assemble(
     sites: list[Site] = []
     for index, (name, section) in enumerate(settings.sites.items()):
         site = build_site(name, section, signals.get(name, {}), settings.objective, origin)
+        # These limits are the wall time, the storage and the range in which a plan may set the supply air.
         site = with_limits(site, section, settings.slot_s, origin)
         if name in tables:
             site = replace(site, forecast_from_s=forecasts_from_s(tables[name], start, settings.timezone))
         here = {nodes.names[node] for node in np.flatnonzero(nodes.site == index)}
         sites.append(_add_downtime_and_background(site, section, here, start, settings.timezone, origin))
+    # Where a plan sets the supply air, the air may reach the nodes warmer than its set point.
     nodes = replace(nodes, inlet_offset_c=nodes.inlet_offset_c + supply_offsets_k(sites, nodes))
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))

@@ -97,6 +97,7 @@ def read_signals(table: Table, start: datetime, timezone: str | None, *, from_st
     signals = {}
     for name in (name for name in SIGNALS if name in table):
         values = _values(table, name)[order]
+        # A clash is a row with the same time as the row before it, but another value.
         clashes = np.flatnonzero(repeated & (values != np.roll(values, 1)))
         if len(clashes):
             cause = f"is also on {table.place(order[clashes[0] - 1])}, with another {name}"
@@ -132,8 +133,10 @@ def _read_batch(section: SiteSection, key: str, origin: Origin) -> Batch:
 
 def warn_if_short(source: str, signals: dict[str, Signal], horizon_s: float) -> None:
     """Warn if the signals' last row comes more than one of their steps before the horizon."""
+    # All the signals of one table have the same times, so any one serves.
     signal = next(iter(signals.values()))
     held_s = horizon_s - signal.times_s[-1]
+    # `known_until_s` takes a lone row to last for ever, but here that row must be warned of too.
     end_s = known_until_s(signal) if len(signal.times_s) > 1 else signal.times_s[-1]
     if horizon_s > end_s + TOLERANCE:
         warnings.warn(
@@ -166,12 +169,14 @@ def _check_columns(table: Table) -> None:
     if not fixes and not any(name in table for name in SIGNALS):
         fix = f"name one of its columns {', '.join(SIGNALS[:-1])} or {SIGNALS[-1]}"
         raise InputError(f"{table.source}: no column is a signal (found: {', '.join(table.columns):.200}); {fix}")
+    # This raises InputError for the headers in `fixes`, and warns of the other headers in `meant`.
     report_unread(table, meant, fixes, "not read")
 
 
 def _signal_like(header: str) -> str | None:
     """Return the signal that an unread header was probably meant to be, if there is one."""
     words = words_of(header)
+    # A header such as `note on the cap` is the user's own remark, whatever else it says.
     if words[:1] == ["note"]:
         return None
     for name, pattern in _LOOK_ALIKES.items():

@@ -41,6 +41,7 @@ def numbered_times(
     """
     header, within_hour = columns.start_or_end_header, columns.within_hour
     numbers, are_ranges = _numbers(table, header)
+    # `names_interval` is true of a header such as `Settlement period`. Any other second column holds minutes.
     if within_hour is not None and not names_interval(within_hour):
         minutes = table.whole_numbers(within_hour)
         table.refuse(numbers > 24, header, "is not an hour of the day", "check --time-column")
@@ -65,6 +66,7 @@ def numbered_times(
                 "list the columns of the time with --time-column"
             )
         period = _HOUR / int(parts.max())
+        # For example, with quarters numbered by their ends, part 1 of hour 1 ends at 00:15 and part 4 at 01:00.
         first_part = parts.max() if period_end else 1  # the part that shares the hour's own time
         since_midnight += pd.to_timedelta((parts - first_part) * period.total_seconds(), unit="s")
 
@@ -81,6 +83,7 @@ def _numbers(table: Table, header: str) -> tuple[Ints, bool]:
     found = [PERIOD_NUMBER.fullmatch(cell) for cell in table.text(header)]
     unread = np.array([match is None for match in found], dtype=np.bool_)
     table.refuse(unread, header, "is neither a time of day nor the number of a period", "write it as 13:00 or 13")
+    # The pattern's first group is the number, and its second the rest of a range.
     return np.array([int(match[1]) for match in found if match]), any(match[2] for match in found if match)
 
 

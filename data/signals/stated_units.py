@@ -54,6 +54,7 @@ def resolve_unit(table: Table, header: str, in_header: Unit | None, signal: str,
     if in_file is None and any(map(_SHARE.fullmatch, statements.values())):
         raise InputError(f"{column} holds percentages or percentiles, not {signal}; download the figures themselves")
     if option is None:
+        # A CoP is a pure number, so it alone needs no unit.
         if in_file is None and signal != "cop":
             raise InputError(f"{column} names no unit; give it with --unit: {UNIT_CHOICES[signal]}")
         return in_file or Unit(signal)
@@ -65,6 +66,7 @@ def resolve_unit(table: Table, header: str, in_header: Unit | None, signal: str,
     if in_file and not in_file.agrees_with(given):
         evidence = "its header" if in_header else _listed(statements) or "the title"
         raise InputError(f"{column} is not in {option}, according to {evidence}; {fix}")
+    # A header or a statement may name only a part of a unit, as `Price (EUR)` does, and that part must agree too.
     if parts_differ(header, option, names_currency=False):
         raise InputError(f"{column} is not in {option}, according to its header; {fix}")
     if in_header is None:

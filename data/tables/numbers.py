@@ -72,6 +72,7 @@ def _decimal_mark(texts: Column, blank: Bools, marks_in_file: Callable[[], set[M
     # The file settles it if it shows just one decimal mark, and no cell of this column needs the other.
     if len(shown) == 1 and not (needs_comma.any() and "," not in shown):
         return next(iter(shown))
+    # Cells such as 1.234 are then read as decimals, and only those such as 1,234 are still refused.
     if point_is_usual and not needs_comma.any():
         is_ambiguous &= matches(texts, ".*,.*")
     refuse(

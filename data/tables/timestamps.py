@@ -30,6 +30,7 @@ _TIMESTAMP = (
     r"[ \x{202f}]?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[+-])(?P<offset_h>[01]\d):?(?P<offset_min>[0-5]\d)?)?)?$"
 )
+# This matches the compact form 20240701T130000, in lower case, which is spelled out before it is parsed.
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d):?(\d\d):?(\d\d)"
 
 
@@ -139,12 +140,14 @@ def _runs_through_midnight(parts: _Parts, order: Order) -> bool:
 
 def _days_since_1970(parts: _Parts, numeric_month_first: Bools) -> Floats:
     first, second, third = parts.number("first"), parts.number("second"), parts.number("third")
+    # A date that begins with a word, as in Jul 1, 2024, has its month first.
     month_first = numeric_month_first | (parts.digits("first") == 0)
     year = np.where(parts.year_first, first, third)
     month = np.where(month_first, parts.month("first"), parts.month("second"))
     day = np.where(parts.year_first, third, np.where(month_first, second, first))
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     dates = months.astype("datetime64[D]") + (day - 1).astype(np.int64).astype("timedelta64[D]")
+    # A day that its month lacks, such as 30 February, has run over into another month.
     real = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
     refuse(parts.found & ~real, "is not a date in the calendar", ISO_FIX)
     refuse(parts.found & ((year < 1900) | (year > 2200)), "is not in the years 1900 to 2200", "correct the year")

@@ -26,6 +26,8 @@ class NodeSize:
         """
         node_gpus = self.gpus or DEFAULT_GPUS_PER_NODE
         gpus, processors, nodes = _recorded(records)
+        # A job gets the same share of a node's GPUs as it has of its processors. Rounding to 9 digits keeps
+        # floating-point noise from adding a GPU.
         gpus_by_processors = np.ceil(np.round(processors * node_gpus / (self.processors or node_gpus), 9))
         if self.processors is None:  # one GPU for each processor, as far as the recorded nodes have them
             gpus_by_processors = np.where(

@@ -30,9 +30,11 @@ def can_admit(
     """
     own = claims[len(claims) - 1]
     for limit in range(len(config.budgets_w[job.site])):
+        # Over a length of 0 this is the present budget. The time -inf below counts every running job.
         budget_w = lowest(config.tuning[0], config.budgets_w[job.site][limit], now_s, 0.0)
         if not _fits(config, claims, weights, counted_hosts, limit, -math.inf, budget_w):
             return False
+    # The job's range of `falls` holds its site's drops after its launch.
     for index in range(job.first_fall, job.end_fall):
         drop = config.falls[index]  # the budget drops, in order of time
         if drop.at_s > own.clear_s - ROUNDING:
@@ -57,8 +59,10 @@ def awaits_downtime(config: ControlConfig, job: Record, control: Record) -> bool
     """Whether the job could run into a downtime of its nodes, and has the wall time to wait until that is over."""
     expected_s = control.left_s / job.sustainable_speed
     # The planned duration is enough for a job that checkpoints after it, or that expects no more work than planned.
+    # `job.work_s` is its planned work, and `begin_s` to `finish_s` its planned run.
     if job.is_timed or control.left_s <= job.work_s:
         expected_s = min(expected_s, job.finish_s - job.begin_s)
+    # This is the time of its launch, plus the longest that it may wait.
     latest_start_s = control.killed_at_s - job.walltime_s + job.wait_s
     for index in range(job.first_downtime, job.end_downtime):
         window = config.downtime[index]

@@ -161,6 +161,7 @@ def _update_node(
         is_sound = True
         die_c = estimate.sink_c + allocation.r_fast_k_per_w * gpu_w
         error_k_per_w = surge_k = leakage_k = 0.0  # the assumed air includes them all
+    # A job `owns_fans` if its controller may raise them. Otherwise the fan only follows its planned level.
     if job.owns_fans or reading.planned_fan != estimate.fan:
         _adjust_fan(config, job, control, allocation, estimate, reading.planned_fan, gpu_w)
         r_k_per_w = _resistance(config, allocation, estimate.fan)
@@ -262,6 +263,7 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
     else:
         point = _tracker_point(config, job, control, planned)
     if control.hurries_for_walltime:
+        # The last argument of `fastest` limits one GPU's watts. There is no limit yet, since heat is applied below.
         point = fastest(config.points, job, config.points[point].variant, math.inf)
     # A sustainable clock wears less than running right at the temperature limit, which only a job in a hurry does.
     is_hurried = control.hurries_for_deadline or (
@@ -272,6 +274,7 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
         control.wanted = control.point
     else:
         point = control.point if is_held else point  # a pulse is cut short only by a limit
+        # The two limits are on one GPU's watts and on the whole job's claim. The claim is limited in `commit`.
         control.wanted = highest_point_within(
             config.points, job, point, control.tick_w if runs_at_limit else control.lasting_w, math.inf
         )
@@ -337,6 +340,7 @@ def commit(config: ControlConfig, memory: Memory, number: int, allowed_w: float,
             point = control.point
     if point != control.point:
         if control.point != NONE and points[point].variant != points[control.point].variant:
+            # A change of variant adds `switch_s` of work, which is booked as work undone.
             control.done_s -= job.switch_s
         if control.point == NONE or points[point].clock_mhz != points[control.point].clock_mhz:
             control.held_until_s = control.at_s + config.tuning[0].min_pulse_s - ROUNDING
@@ -357,4 +361,5 @@ def _point_within(config: ControlConfig, memory: Memory, job: Record, control: R
     point = highest_point_within(
         config.points, job, control.wanted, math.inf, _without_fans_w(config, memory, job, allowed_w)
     )
+    # Within a variant the points are numbered in order of watts, so the higher index draws more.
     return max(point, lowest_allowed_point(config, job, control))

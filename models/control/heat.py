@@ -35,6 +35,7 @@ _MOST_AGE_TAUS = 20.0  # keeps the exponential of a reading's age finite
 def reset(estimate: Record, reading: Record, job: Record, tuning: Record) -> None:
     """Reset a node's estimate and readings. Until it has seen how the sink moves, it expects the worst air."""
     estimate.sink_c = estimate.inlet_c = math.nan
+    # `warm_air_c` is the warmest inlet that the plan expects. A sink of NaN means that there is no estimate yet.
     estimate.air_c = job.warm_air_c + tuning.thermal_error_k
     estimate.die_at_s = estimate.surface_at_s = reading.die_at_s = reading.inlet_at_s = reading.surface_at_s = -math.inf
     estimate.fan = estimate.raised_fan = 0
@@ -42,6 +43,7 @@ def reset(estimate: Record, reading: Record, job: Record, tuning: Record) -> Non
 
 def predict(estimate: Record, allocation: Record, tuning: Record, rise_k: float, elapsed_s: float) -> None:
     """Run the Kalman filter's prediction step, with the sink heading for `rise_k` above the air for `elapsed_s`."""
+    # `tick_decay` is the same exponential, computed in advance for one tick.
     decay = allocation.tick_decay if abs(elapsed_s - tuning.tick_s) < 1e-6 else math.exp(-elapsed_s / allocation.tau_s)
     gain = 1 - decay
     estimate.air_k2 += _AIR_K2 * elapsed_s / tuning.tick_s
@@ -127,6 +129,7 @@ def assume_warmest(estimate: Record, allocation: Record, air_c: float, r_k_per_w
     estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = 0.0, 0.0, 0.0
     sustainable_w = (allocation.limit_c - _GUARD_K - air_c) / max(allocation.r_fast_k_per_w + r_k_per_w, _LEAST_K_PER_W)
     warmest_c = air_c + r_k_per_w * sustainable_w
+    # A node `starts_cold` if no job has used it before, and `is_shared` if other jobs may run on it meanwhile.
     if math.isnan(estimate.sink_c):
         estimate.sink_c = air_c + r_k_per_w * allocation.idle_w if allocation.starts_cold else warmest_c
     if allocation.is_shared:
@@ -165,6 +168,7 @@ def most_w(
     `gpu_w`, so each watt beyond that is taken to add `error_k_per_w` more.
     """
     k_per_w = max(allocation.r_fast_k_per_w + (1 - decay) * r_k_per_w, _LEAST_K_PER_W)
+    # This is the headroom that would be left at the end of the time, if the GPU kept to `gpu_w`.
     spare_k = allowed_k - (1 - decay) * (estimate.air_c - estimate.sink_c) - k_per_w * gpu_w
     at_end_w = gpu_w + spare_k / (k_per_w + (error_k_per_w if spare_k > 0 else 0.0))
     at_once_w = allowed_k / max(allocation.r_fast_k_per_w, _LEAST_K_PER_W)  # binds where the sink is cooling

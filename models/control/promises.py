@@ -33,6 +33,7 @@ def promise(config: ControlConfig, job: Record, control: Record) -> None:
     A promise is never put off before its time has come, since other jobs count on it.
     """
     end_s = max(_sure_end_s(config, job, control), job.finish_s, control.at_s + ROUNDING)
+    # A promise whose time has passed is dropped, so that a later one can be made.
     if control.clear_s <= control.at_s:
         control.clear_s = math.inf
     for drop in range(job.first_fall, job.end_fall):  # `falls` are the budget drops, in order of time
@@ -63,6 +64,7 @@ def point_to_keep_promise(config: ControlConfig, job: Record, control: Record, l
     while not job.is_timed and points[point].speed * time_s < control.left_s * (1 + _KEEPING_RESERVE):
         if point + 1 == job.end_point or points[point + 1].variant != points[least].variant:
             break
+        # `steady_w` is the most that heat lets one GPU draw for good.
         if points[point + 1].gpu_w > control.steady_w:
             break
         point += 1

@@ -60,6 +60,8 @@ def footprint_of(replay: Replay, held: Sequence[HeldRate]) -> Footprint:
 def _slot_energy(campaign: Campaign, replay: Replay, load: SiteLoad) -> _SlotEnergy:
     empty_w = campaign.cluster.nodes.idle_w[load.nodes].sum() + load.background.total_w
     usual, planned = slot_kwh_per_w(campaign, load.site), slot_kwh_per_w(campaign, load.site, load.supply_c)
+    # The series has a row for each interval between events. `per_interval` spreads a figure by slot over those
+    # intervals, and `load.slot` is the slot of each.
     series = replay.series[replay.series["site"] == load.site.name]
     job_w = series["node_power_w"].to_numpy() - load.per_interval(empty_w)
     job_w[np.abs(job_w) < TOLERANCE] = 0  # an hour without work must come to exactly nothing

@@ -48,6 +48,7 @@ def capacity_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats
         capacity = np.array(by_type)[nodes.type[stretches.node]]
         if not (over := asked > capacity + TOLERANCE).any():
             continue
+        # Each node's stretches are adjacent and in order of time. `stretches.first` is the first interval of each.
         episodes = _episodes(over, stretches.node)
         newest_stay = covered.spread_argmax(job_starts_s[stays.job])
         for first, peak in zip(episodes.first, episodes.max_of(asked), strict=True):
@@ -113,6 +114,7 @@ class OverheatEpisodes:
         self._seen_until = block.intervals.stop
         starts_over, ends_over = start_c > self._limit_c + TOLERANCE, end_c > self._limit_c + TOLERANCE
         over = starts_over | ends_over
+        # An episode goes on if the interval starts over the limit and the one before it ended so.
         goes_on = starts_over & np.vstack([self._open >= 0, ends_over[:-1]])
         rows, columns = np.nonzero(over & ~goes_on)  # where an episode begins
 
@@ -156,5 +158,6 @@ class OverheatEpisodes:
         if start_c >= limit_c:
             return float(start_s)
         tau_s = self._campaign.cluster.nodes.tau_s[self._load.nodes.start + column]
+        # By time t it has made the share expm1(-t / tau) / expm1(-length / tau) of its rise, which is solved for t.
         share_of_rise = (limit_c - start_c) / (end_c - start_c)
         return float(start_s - tau_s * np.log1p(share_of_rise * np.expm1((start_s - end_s) / tau_s)))

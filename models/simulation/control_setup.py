@@ -168,6 +168,7 @@ def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
 def _fans(campaign: Campaign) -> tuple[Array, dict[str, Any]]:
     """The fan levels of every node type, and the columns that give each type's range of them."""
     types, dtype = campaign.cluster.node_types, dtype_of(layout.FAN)
+    # If no fan can be raised, all types share one resting level, and every `first_fan` is left at 0.
     if all(len(each.fans) == 1 for each in types):
         return np.array([tuple(RESTING_FAN)], dtype), {"end_fan": np.ones(len(types), np.int64)}
     fans = np.array([tuple(fan) for each in types for fan in each.fans], dtype)
@@ -193,11 +194,14 @@ def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     hosts_w = float(nodes.host_extra_w[members].sum())
     share = _node_share(campaign, batch_job)
     figures = {name: getattr(offered, name) for name in ("speed", "gpu_w", "cpu_w", "variant")}
+    # `claim_w` counts against the limits, and `cost_w` for the value. `hosts_w` may be negative, and the claim then
+    # gets credit only for the job's share.
     figures |= {"claim_w": chips_w + max(hosts_w, share * hosts_w), "cost_w": chips_w + share * hosts_w}
     points = records(layout.POINT, len(chips_w), clock_mhz=node_type.clocks_mhz[offered.level], **figures)
     is_planned = np.isin(np.arange(len(points)), list(_planned_positions(campaign, batch_job, points)))
     # The memory bandwidth that the plan does not give a job may be another's.
     demand = offered.bandwidth_gb_per_s
+    # So a job that shares a node with limited bandwidth keeps only the points that need no more than its plan.
     is_kept = (demand <= demand[is_planned].max()) | (share == 1) | (node_type.bandwidth_gb_per_s == math.inf)
     keeps_one_clock = campaign.min_pulse_s == math.inf or not gpus
     kept = points[is_planned if keeps_one_clock else is_kept]
@@ -286,6 +290,7 @@ def _allocations(
     """A NODE_ALLOCATION record, with the node's thermal model, for each node of each batch job in turn."""
     nodes, sites = campaign.cluster.nodes, range(len(campaign.cluster.sites))
     node = np.array([node for batch_job in batch_jobs for node in sorted(batch_job.segment.nodes)])
+    # Batch jobs are in order of start, so a node's first entry is that of the first job to use it.
     is_first = np.zeros(len(node), np.bool_)
     is_first[np.unique(node, return_index=True)[1]] = True
     is_shared = [
@@ -317,6 +322,8 @@ def _node_loads(
         nodes_taken = len(batch_job.nodes) * max(_node_share(campaign, batch_job), 1e-6)
         cpu_jobs_w = batch_job.segment.node_type(campaign).cpu_w if has_cpu_jobs else 0.0
         full_w = watts_factor * own["cost_w"] / nodes_taken + fan_w + cpu_jobs_w
+        # `clip` with one argument raises each node's figure to at least this job's. Point 0 is its first variant's
+        # lowest.
         top_w[members] = top_w[members].clip(full_w.max())
         least_w[members] = least_w[members].clip(full_w[0])
     return NodeLoads(top_w, least_w)

@@ -62,6 +62,7 @@ class Scenario:
         campaign, sites = self.campaign, self.campaign.cluster.sites
         longer = with_overtime(campaign)  # since jobs may run past the horizon
         first_racks = np.cumsum([0, *(len(site.racks) for site in sites)])  # racks are numbered over all sites
+        # This is by [rack that draws the power, rack that is warmed], and 0 between sites.
         warming_k_per_w = np.zeros((first_racks[-1], first_racks[-1]))
         for site, first, end in zip(sites, first_racks, first_racks[1:], strict=False):
             warming_k_per_w[first:end, first:end] = site.recirculation_k_per_w.T
@@ -85,6 +86,7 @@ class Scenario:
         """The SETTING record. Some of its fields are copied, by name, from the disturbances and the wear model."""
         sizes, tuning = self.disturbances, self.config.tuning[0]
         sources = (sizes, self.campaign.wear or WearModel())
+        # `floats` holds the names of the record's floating-point fields, separated by spaces.
         names = SETTING.floats.split()
         copied = {name: getattr(source, name) for source in sources for name in names if hasattr(source, name)}
         return records(
@@ -112,6 +114,8 @@ class Scenario:
                 else:
                     followers[other].append(number)
         successors = [first + second for first, second in zip(dependents, followers, strict=True)]
+        # Each entry says whether the segment comes after another of its job, and holds the job's lever settings. A
+        # later segment pays for a restart instead of the set-up, and the first that it waits for is the one before it.
         extras = [(batch_job.segment.number > 0, jobs.extras_of(batch_job.job)) for batch_job in self.batch_jobs]
         segments = records(
             SEGMENT,

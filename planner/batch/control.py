@@ -88,6 +88,7 @@ class AgentConfigs:
         """
         config, job = self._setup.config, self.job(batch_job)
         limits, batch = self._setup.limits[job.site].names, self._campaign.cluster.sites[job.site].batch
+        # `top_w` is the most that one of its GPUs draws, which is 0 for a job without any.
         if self.control.options.controller == FOLLOW or not (job.top_w or limits):
             return None
         return {
@@ -126,6 +127,7 @@ class AgentConfigs:
             job[f"first_{word}"], job[f"end_{word}"] = 0, len(tables[name])
         earlier_drops = self._drops_of(job.site).start
         job.first_fall, job.end_fall = job.first_fall - earlier_drops, job.end_fall - earlier_drops
+        # The agent loads only this job's site and its one row of weights.
         job.site = job.weight_row = 0
         return {name: _by_column(table) for name, table in tables.items()}
 
@@ -152,6 +154,8 @@ class AgentConfigs:
         fans = {}
         for name, node in zip(batch_job.nodes, sorted(batch_job.segment.nodes), strict=True):
             if self._fans is not None and self._fans[:, node].any():
+                # `_fans` is by [slot, node]. The added 0 returns the fan to rest at the horizon, and the -1 below makes
+                # slot 0 count as a change.
                 levels = np.append(self._fans[:, node], 0)
                 slots = np.flatnonzero(np.diff(levels, prepend=-1)).tolist()
                 fans[name] = [(slot * self._campaign.slot_s, int(levels[slot])) for slot in slots]

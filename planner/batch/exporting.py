@@ -68,11 +68,13 @@ def export(
     if not isinstance(campaign, Campaign):
         raise InputError(f"campaign is {type(campaign).__name__}, not Campaign; make one with pulseplan.load")
     arguments.check_margins(margin, margin_s)
+    # `number` says which controller it is, and `policy` holds the weights if it is the learned one.
     number, policy = arguments.find_controller(campaign, controller, weights)
     expected = USUAL_ERRORS if disturbances is None else arguments.checked_disturbances(disturbances)
     is_flat = to in ("csv", "parquet")
     if is_flat and controller is not None and number != FOLLOW:
         raise InputError("a controller runs in the agent; export to slurm or pbs")
+    # `given()` holds only the errors that have any effect, so errors of 0 are no mistake.
     if (is_flat or number == FOLLOW) and disturbances is not None and expected.given():
         raise InputError("only a controller in the agent uses the errors to expect; leave them out")
     if not (replayed := replay(campaign, schedule)).valid:

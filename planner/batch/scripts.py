@@ -19,6 +19,9 @@ EPILOG = """\
 exit 0
 """
 _PYTHON = '"${PULSEPLAN_PYTHON:-python3}"'
+# The first argument is the export's folder. A replan leaves the file `{name}{moved}` for a job that it runs elsewhere.
+# The payload runs in the background so that signals can be passed on, and `wait` is repeated because each trapped
+# signal ends it early.
 _JOB = """\
 #!/bin/bash
 folder=${{1:?this script is started by submit.sh}}
@@ -113,12 +116,14 @@ def launcher(action: str) -> str:
 def job_script(job_id: str, payload: str, scheduler: str, launch: Launch) -> str:
     """Return the script that the batch system runs. It starts the payload, passes on signals and records the status."""
     name, command = launch.name, f'"$folder/jobs/{launch.name}.payload"'
+    # Slurm sets the processors' clock only for a step, so a payload that starts none is run as one.
     if launch.has_cpu_clock and scheduler == "slurm" and not re.search(r"\b(srun|mpirun|mpiexec)\b", payload):
         command = f"srun --overlap --nodes=1 --ntasks=1 {command}"
     if launch.has_agent:
         command = f'{_PYTHON} "$folder/onsite" agent "$folder/timetables/{name}.json" -- {command}'
     timer = ending = ""
     if launch.checkpoint:
+        # The agent's clock log is empty until the work begins, so the timer waits for its first line.
         await_start = _AWAIT_START.format(name=name, suffix=CLOCK_LOG) if launch.has_agent else ""
         signal, after_s = launch.checkpoint
         timer = _TIMER.format(name=name, signal=signal, after_s=after_s, await_start=await_start)
@@ -136,6 +141,7 @@ def job_script(job_id: str, payload: str, scheduler: str, launch: Launch) -> str
 
 
 def _setup(scheduler: str, launch: Launch) -> str:
+    # Under PBS the script's second argument is the folder to work in.
     lines = ['cd -- "$2" || exit\n'] if scheduler == "pbs" else []
     lines += [f"export {key}={value}\n" for key, value in launch.variables.items()]
     if launch.script_name:
@@ -151,6 +157,8 @@ def _setup(scheduler: str, launch: Launch) -> str:
 
 
 def _clock_step(launch: Launch) -> str:
+    # srun takes options from the variables that begin with OPTION_PREFIXES. The step unsets all of those but
+    # JOB_VARIABLES, which say where and in which job it runs.
     return _CLOCK_STEP.format(
         options=" ".join(f'"${{!{prefix}@}}"' for prefix in OPTION_PREFIXES),
         kept=" | ".join(JOB_VARIABLES),

@@ -39,6 +39,7 @@ def check_export_replaceable(campaign: Campaign, destination: Destination) -> No
     folders = folders_of(campaign, out)
     if campaign.cluster.links:
         destination.check([_TRANSFERS])
+        # RECORD is the file in which pulseplan lists what it has written to a folder.
         own_names = {_TRANSFERS, RECORD, *(folder.name for folder in folders)}
         if out.is_dir() and {path.name for path in out.iterdir()} - own_names:
             raise InputError(f"{out}: the folder holds other files than this export's; choose a new or empty one")
@@ -80,6 +81,7 @@ def _write_sites(
             here = [batch_job for batch_job in batch_jobs if batch_job.segment.site == site]
             folder = replace(destination, folder=new / name)
             site_context = context
+            # A replan takes over from a submitted export, whose `folder` has a subfolder for this site too.
             if context.takeover:
                 site_context = context._replace(
                     takeover=context.takeover._replace(folder=context.takeover.folder / name)
@@ -94,6 +96,8 @@ def _write_sites(
             target.mkdir(exist_ok=True)
             for path in list(source.iterdir()):
                 path.rename(target / path.name)
+    # A batch job `needs` those that must finish first. Each site submits its own jobs, so a need in another site cannot
+    # become a dependency in the batch system.
     site_of = {batch_job.number: batch_job.segment.site for batch_job in batch_jobs}
     if waiting := [
         batch_job.id

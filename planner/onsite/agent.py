@@ -102,6 +102,7 @@ def run_leader(options: AgentOptions, command: list[str]) -> int:
     with ExitStack() as stack:
         poll = _control_nodes(stack, options, timetable, signals)
         setpoint = None
+        # A poll gives None while the job waits to be admitted.
         while setpoint is None and not signals.ending:
             setpoint = poll()
         if setpoint is None or signals.ending:
@@ -136,6 +137,8 @@ def _hand_over_if_older(options: AgentOptions, command: list[str]) -> None:
 
 def _control_nodes(stack: ExitStack, options: AgentOptions, timetable: Timetable, signals: _Signals) -> Poll:
     """Control the job's nodes until `stack` closes, and return the function that polls for setpoints."""
+    # A *steering* function gives the setpoint for now. `pulse_steering` follows the planned pulses, and the others
+    # apply the decisions of `loop`, the feedback controller.
     path, controller = options.timetable.absolute(), timetable.controller
     loop = ControlLoop(path, timetable, log) if controller else None
     if loop:
@@ -147,6 +150,7 @@ def _control_nodes(stack: ExitStack, options: AgentOptions, timetable: Timetable
         gpus = options.own_gpus(timetable)
         steer = steering.single_node_steering(loop, gpus, controller, log) if loop and controller else pulse_steering()
         return stack.enter_context(on_this_node(options, gpus, steer))
+    # With several nodes, the followers set all the clocks, including those of the leader's own node.
     followers = stack.enter_context(_on_all_nodes(options, timetable.nodes, signals))
     followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
     steer = steering.leader_steering(loop, followers.shared_folder, log) if loop else pulse_steering()

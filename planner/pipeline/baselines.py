@@ -34,6 +34,7 @@ def run_baselines(task: Task, stop: Stop) -> Baselines:
 
     There is more than one such setting only where a wall time limit forces jobs to be cut.
     """
+    # This is False only if Ctrl-C came before the kernels were compiled.
     is_compiled = task.compile_kernels()
     task.progress(Progress("baselines"))
     runs = []
@@ -56,6 +57,7 @@ def _at_setting(task: Task, lowering: Lowered, backfiller: Backfiller, stop: Sto
     top_run = backfiller.top_clock()
     fixed_run = backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))
     began_s = time.monotonic()
+    # If the top clock is also the best fixed one, the two runs are the same, and are replayed once.
     replayed = {run: _replayed(lowering, run) for run in dict.fromkeys([top_run, fixed_run])}
     replay_s = (time.monotonic() - began_s) / len(replayed)
     if task.campaign.objective == "weighted" and fixed_run.is_complete:

@@ -28,6 +28,8 @@ def solve_keeping_reserves(task: Task, stop: Stop) -> Outcome:
     campaign = task.campaign
     if Lever.WALL_TIME not in campaign.levers:
         return solve(task, stop)
+    # `task.allowed_s` has, by job, a run time that its reserve must not forbid. `compile_kernels` gives False only if
+    # Ctrl-C came first.
     reserves, schedules = find_reserves(campaign, task.allowed_s, compile_here=task.compile_kernels())
     if not reserves:
         return solve(task, stop)
@@ -44,10 +46,12 @@ def solve_keeping_reserves(task: Task, stop: Stop) -> Outcome:
     # The schedules from which the reserves were found run at the top clock, and serve as a fallback.
     top_clock_plans = [Evaluated.of(campaign_with_reserves, schedule) for schedule in schedules]
     top_clock_plans = [plan for plan in top_clock_plans if plan.replay.valid]
+    # A search that starts from a valid plan returns a valid one, so it needs no time kept for a second solve.
     stage = stop if top_clock_plans and task.solver.improves else stop.stage(_SHARE_WITH_RESERVES)
     outcome = solve(replace(task, campaign=campaign_with_reserves), stage, top_clock_plans)
     if not outcome.best.replay.valid:
         outcome = solve(task, stop)
+        # The plan made without reserves is replayed with them, to find the jobs that it slows.
         outcome = replace(outcome, best=Evaluated.of(campaign_with_reserves, outcome.best.schedule))
     if outcome.best.slowed_jobs and top_clock_plans:
         return replace(outcome, best=min(top_clock_plans, key=Evaluated.rank))

@@ -108,6 +108,7 @@ def _warm_up() -> None:
     first_run.compile_now(*first_run.SEARCH_STAGES)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        # A tiny plan with each loads the kernels of the local search and those of the population solvers.
         for solver in ("auto", "aco"):
             if plan(generate(jobs=30, nodes=8), solver, iterations=1, device="cpu").interrupted:
                 raise KeyboardInterrupt

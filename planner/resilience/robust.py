@@ -143,6 +143,7 @@ class _MarginSearch:
             options.update(start_from=None, checkpoint=None)
         with warnings.catch_warnings():
             if is_first:
+                # The simulator compiles in the background while the first plan is made.
                 first_run.start_compiling([first_run.SIMULATOR], 1)
             else:
                 warnings.simplefilter("ignore", PulseplanWarning)
@@ -153,6 +154,7 @@ class _MarginSearch:
 
     def run(self, without_margins: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
         """Try wider and wider margins, and return the chosen plan and the result's `robustness`."""
+        # The first plan has had its share, so dividing by the rest gives back about the whole time limit.
         simulation_s = _SIMULATION_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
         tried = [_Candidate(Margins(), without_margins, self._simulate(without_margins, _TUNING, stop, simulation_s))]
         margins = Margins()
@@ -169,6 +171,8 @@ class _MarginSearch:
             padded_result = self.plan_within(with_margins(self._campaign, margins), stage)
             if not padded_result.valid:
                 continue
+            # The plan was made with padded run times. It is judged on the real ones, with each job's start and pulses
+            # kept, and with the wall time reserves that hold under these margins.
             found = without_buffers(with_reserves_at(self._campaign, margins), padded_result.schedule)
             if found.replay.valid and not found.slowed_jobs:
                 last = self._simulate(found, _TUNING, stop, simulation_s)
@@ -223,6 +227,7 @@ class _MarginSearch:
             margins = margins._replace(thermal_margin_k=wider_k)
         if simulation.over_cap_runs:
             margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + _CAP_STEP), _MOST_CAP_MARGIN))
+        # `not` with `>=` also counts an interval of NaN as a miss.
         misses_share = not simulation.spread()["low"]["deadlines_met"] >= self._deadline_share
         if misses_share or (_faults(simulation) and self._control_options.controller == FOLLOW):
             # A feedback controller makes up for part of the errors, so it gets only half of them at a time.
@@ -234,6 +239,7 @@ class _MarginSearch:
                 time_buffer=min(margins.time_buffer + step * disturbances.runtime_error, most_buffer),
                 time_buffer_s=disturbances.late_start_s,
             )
+        # If jobs had to wait for the cap, the next plan takes each drop of a cap to come `cap_lead_s` sooner.
         if misses_share and simulation.runs["cap_wait_s"].any():
             margins = margins._replace(cap_lead_s=margins.cap_lead_s + self._lead_step_s())
         return margins

@@ -61,6 +61,7 @@ def render_report(
     """
     findings = findings or Findings()
     simulation = simulation or (robustness or {}).get("simulation")
+    # These are the number of jobs that risk being late or too hot, and a list of them with the worst first.
     risky, risks = risks_of(campaign, replay, simulation) if replay.valid else (0, [])
     return _template().render(
         campaign=campaign,

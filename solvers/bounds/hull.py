@@ -27,6 +27,7 @@ def lines_below(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
     Over any period, `energy >= intercept * time + slope * work` for each line.
     """
     _, slopes = lower_hull(speed, watts)
+    # Each line is raised until it touches a point. The `initial` 0 is the origin, which is a point too.
     return (watts - np.outer(slopes, speed)).min(axis=1, initial=0.0), slopes
 
 

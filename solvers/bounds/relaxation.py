@@ -70,6 +70,8 @@ class Relaxation:
         self.table = table = new_table(instance, pools, ceilings or provable_ceilings(instance), most_entries)
         self.threads = int(np.clip(len(table.costs) // TABLE.entries_per_thread, 1, threads))
         self.capacity = instance.nodes_up * pools.units_per_node[:, None]  # [pool, slot]
+        # These are the watts under the cap with no job running, by [site, slot]. Replay lets a schedule pass the cap by
+        # TOLERANCE, so the bound must allow a little more.
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
         # The table postpones the due time of a segment that cannot meet it, so any postponement proves lateness.
         self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.tolerance).any())
@@ -81,6 +83,7 @@ class Relaxation:
         )
         scratch_length = table.ranges["starts"].max() + table.tabulated_modes["lengths"].max()
         parts = _split_forest(table.ranges, TABLE.parts if len(table.costs) > 2 * TABLE.entries_per_thread else 1)
+        # Each of these takes the halt flag that `run_on_threads` passes to a task, and ignores it.
         self._part_solvers = [partial(self._choose, part, np.zeros((2, scratch_length))) for part in parts]
 
     def initial_prices(self) -> DualPrices:
@@ -113,6 +116,7 @@ class Relaxation:
             outcomes = run_on_threads(self._part_solvers, self.threads, lambda: False)
         else:
             outcomes = [solve_part(np.zeros(0)) for solve_part in self._part_solvers]
+        # A task gives None only if it was halted before it began, which never happens here.
         costs, without_window = zip(*filter(None, outcomes), strict=True)
         self.rules_out_on_time |= any(without_window)
         return math.fsum(costs) + self._constant - float((capacity_price * self.capacity).sum())

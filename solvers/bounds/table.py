@@ -128,6 +128,7 @@ def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Arr
     least_span = (np.ceil(modes["work"] / modes["top_speed"] - tolerance).clip(1, problem.slots + 1) - 1).astype(
         np.int64
     )
+    # Modes may share one range of operating points, so the slowest speed is found once for each range.
     slowest = np.minimum.reduceat(problem.points["speed"], np.unique(modes["first_point"]))
     longest = modes["work"] / slowest[np.unique(modes["first_point"], return_inverse=True)[1]]
     window_slots = ranges["end"] - ranges["first_start"]
@@ -173,6 +174,7 @@ def _fit_strides(
         tabulated_modes["least"] = least_span // stride[segment_of]
         tabulated_modes["lengths"] = -(-most_span // stride[segment_of]) - tabulated_modes["least"] + 1
         entries = tabulated_modes["lengths"] * ranges["starts"][segment_of]
+        # This is each segment's size: the entries of all its modes, and a few more for the memory of each start.
         sizes = np.add.reduceat(entries, first_modes) + TABLE.entries_per_start * ranges["starts"]
         if sizes.sum() <= most_entries or size_limit == 0:
             break
@@ -184,12 +186,14 @@ def _fit_strides(
 def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings) -> tuple[Array, Ints]:
     """Group the modes whose work costs the same. Returns the groups (CURVE), and the group of each mode."""
     modes, pool = problem.modes, problem.modes["pool"]
+    # A mode's operating points are listed lowest power first, so this is the draw at its last.
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
     top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[_MOST, pool], pools.host_w[_LEAST, pool])
     # Width matters only under the power cap, and the ceiling only where heat binds. Both are rounded, in the job's
     # favour, so that there are few curves.
     is_capped = modes["width"] * top_w > spare_w.min(axis=1)[problem.pools["site"][pool]]
     rounded = np.ceil(TABLE.width_step ** np.floor(np.log(modes["width"]) / np.log(TABLE.width_step))).astype(np.int64)
+    # `ceilings.gpu_w` holds in the coolest air, and `derating_w` is what warmer air takes off it, by [pool, slot].
     is_hot = top_gpu_w > ceilings.gpu_w - ceilings.derating_w.max(axis=1)[pool]
     # 0 if heat never holds the mode back, and otherwise the number of its ceiling's geometric step.
     heat_class = np.where(is_hot, 1 + np.log(ceilings.gpu_w.clip(1)) // np.log(TABLE.ceiling_step), 0).astype(np.int64)

@@ -19,8 +19,11 @@ def search(request: SolveRequest, report: Reporter) -> None:
     params = FIX_AND_OPTIMISE
     jobs = len(request.campaign.jobs)
     if is_full_model_small(request.campaign, incumbent.on_time_value, request.iterations):
+        # Each of these two takes up to a share of the time left, to give the full model a good start.
         fix_and_optimise(incumbent, FULL_MODEL.warm_start_share, patience=params.warm_start_patience_per_job * jobs)
         ruin_and_recreate(incumbent, FULL_MODEL.warm_start_share)
+        # This is true if nothing better is left, or the time is up.
         if solve_full_model(incumbent):
             return
+    # The share of 1.0 is all the time that is left.
     fix_and_optimise(incumbent, 1.0, patience=params.least_patience + params.patience_per_job * jobs)

@@ -72,6 +72,7 @@ class Colony(Search):
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, self.annealing.moves, rng)
         tasks["mother"] = 0  # every ant starts from the leader, the only row of the parents
+        # The kernels shift the product of a segment's size and this noise down by ONE twice, hence both factors.
         tasks["noise"] = round(self.params.noise * ONE * ONE)  # in the kernels' fixed point
         packings = (self.device.put(self.leader[None]), self._ants)
         outcomes = self._run("improve", tasks, stretches, packings, give_up, self._aversion())
@@ -81,6 +82,7 @@ class Colony(Search):
         for members, stretch_outcomes, ant, genes in zip(
             stretches.members, outcomes, best_ants, self.device.get(self._ants, best_ants), strict=True
         ):
+            # NOT_RUN marks a task that was never started. If the best ant has it, so have all in this stretch.
             if stretch_outcomes["missing_penalty"][ant] == NOT_RUN:
                 continue
             change = (stretch_outcomes["missing_penalty"][ant], stretch_outcomes["cost"][ant])
@@ -103,6 +105,7 @@ class Colony(Search):
         self.pheromone[members] *= 1 - rate
         placed = members[self.leader["mode"][members] != NONE]
         genes = self.leader[placed]
+        # A start's number is its position among the segment's `start_count` possible starts.
         start_numbers, _ = self.model.window_numbers(genes, placed)
         start_options = start_numbers * OPTIONS // self.model.arrays.segments["start_count"][placed]
         # The kernels bin an ant's options in the same way.

@@ -67,6 +67,7 @@ def integer_model(
         power=resources.power,
         capacity=resources.capacity,
         host_cost=np.rint(scale * host_cost).astype(np.int32),
+        # This is by [pool, boundary]: the price of a unit in all the slots before that boundary.
         dual_price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
         quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
         unit_cost=max(round(scale * typical_unit_cost), 1),
@@ -85,7 +86,8 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
     tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
     segments["due_end"] = ranges["end"]
     segments["size"] = sizes.clip(1)
-    # Large segments with little slack tend to be inserted first.
+    # Large segments with little slack tend to be inserted first. The kernels draw a whole number below the urgency, so
+    # at least 2 leaves every segment a random draw.
     segments["urgency"] = (sizes * np.sqrt(tightness.clip(0, 1))).clip(2)
     # 0 for the largest, and 1 more for each halving.
     segments["size_class"] = np.log2(segments["size"].max() / segments["size"]).clip(0, SIZE_CLASSES - 1)
@@ -111,6 +113,7 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
     modes["power_row"] = power_rows[problem.pools["site"][pool]]
     modes["first_claim"] = problem_modes["first_claim"]
     modes["end_claim"] = problem_modes["end_claim"]
+    # A mode's `lead_slots` is the length of its longest transfer, which ends as the segment starts.
     for number in np.flatnonzero(problem_modes["end_claim"] > problem_modes["first_claim"]):
         modes["lead_slots"][number] = problem.claims["slots"][
             problem_modes["first_claim"][number] : problem_modes["end_claim"][number]
@@ -132,6 +135,7 @@ def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
     for number in np.flatnonzero(is_special):
         mode, tabulated = problem_modes[number], table.tabulated_modes[number]
         span = table.ranges[tabulated.segment]
+        # This is a view of the mode's entries by [length, start], so writing to it changes the table.
         costs = table.costs[tabulated.at :][: tabulated.lengths * span.starts].reshape(tabulated.lengths, span.starts)
         starts = span.first_start + span.stride * np.arange(span.starts)
         slots = span.stride * (tabulated.least + 1 + np.arange(tabulated.lengths))[:, None]
@@ -142,6 +146,8 @@ def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
             share = finishes / horizon
             # Past twice the likely makespan it rises only linearly, to keep the costs within 32 bits.
             rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + _EARLY_WEIGHT * share
+            # The weight is 1 for a segment of mean size, and at least a half for the smallest. An infinite cost marks a
+            # window that is not possible, and stays.
             costs[:] = np.where(np.isfinite(costs), rising * (1 + sizes[tabulated.segment] / sizes.mean()) / 2, np.inf)
         costs += mode.finish_cost * (finishes - span.first_start)
         claims = problem.claims[mode.first_claim : mode.end_claim]

@@ -78,6 +78,7 @@ def _transfers(instance: Instance, job: int, site: int, sent: int) -> Iterator[t
     campaign = instance.campaign
     cluster = instance.campaign.cluster
     extras = instance.campaign.jobs.extras_of(job)
+    # A resumed segment's data was sent for an earlier segment of its job.
     if extras.is_resumed:
         return
     for source, size_gb in extras.to_send_gb(site).items():
@@ -177,6 +178,7 @@ class _Reader:
                 return
             self.placed.points[pulses_at + slot - start :][:slots] = point
             if slots_to_finish <= slots + TOLERANCE / slot_s:
+                # The data is there at the end of the job's last transfer or, without any, at its start.
                 sent = math.ceil((self._sent_s.get(job_id, first_start_s) - TOLERANCE) / slot_s)
                 finish = slot + (slots if stops_on_grid else min(slots_to_finish, slots))
                 self.placed.assignments[number] = (finish, mode, start, slot + slots, sent)

@@ -56,6 +56,7 @@ def report_score(
     progress: ProgressCallback, stage: str, iteration: int, instance: Instance, score: Score, state: Callable[[], State]
 ) -> None:
     """Report a population's best score, with `state` for a checkpoint once a genome has been scored."""
+    # `unplaced` counts the missing segments, and is inf only in the score that stands for no genome yet.
     has_genomes = score.unplaced < float("inf")
     population = Population(instance, state) if has_genomes else None
     progress(SearchProgress(stage, iteration, *_value_and_late(instance, score), population=population))

@@ -57,6 +57,7 @@ def recognise(headers: list[str]) -> dict[str, str]:
 
     Only the headers of times may end in a unit, since `gpu_hours` is no count of GPUs.
     """
+    # The headers are reversed so that, of several with the same key, the first one wins.
     whole = {_key(header): header for header in reversed(headers)}
     with_units = {_key(header, drop_unit=True): header for header in reversed(headers)} | whole
     found = {}
@@ -74,6 +75,7 @@ def likely_headers(text: str) -> list[str]:
 
 def _key(header: str, *, drop_unit: bool = False) -> str:
     words = header_words(header)
+    # This turns `Runtime in seconds` into `runtime`, and `Elapsed (hh:mm:ss)` into `elapsed`.
     while drop_unit and len(words) > 1 and (words[-1] in _UNIT_WORDS or words[-1] == "in"):
         words.pop()
     return "".join(words)

@@ -62,12 +62,15 @@ def _site_wear(campaign: Campaign, load: SiteLoad, model: WearModel) -> pd.DataF
     peak_c = np.full(len(tau_s), -np.inf)
     for block in heat_blocks(campaign, load):
         length_s = lengths_s[block.intervals, None]
+        # Arrays are [interval, node]. The die heads for its sink's steady temperature plus its own rise above the sink,
+        # and `settled` is the share of the way that it covers in the interval.
         steady_c = block.sink_steady_c + block.die_rise_k
         settled = -np.expm1(-length_s / tau_s)
         aged_s += _aged_s(model, block.die_start_c, steady_c, length_s, settled, tau_s).sum(axis=0)
         degree_s += (steady_c * length_s + (block.die_start_c - steady_c) * tau_s * settled).sum(axis=0)
         peak_c = np.maximum(peak_c, np.maximum(block.die_start_c, block.die_end_c).max(axis=0))
         trace.add_block(block)
+    # These are equivalent cycles with a range of `cycle_k`. Rainflow gives a `count` of 0.5 for a half cycle.
     cycles = [
         sum(count * (range_k / model.cycle_k) ** model.cycle_exponent for range_k, _, count, _, _ in counted)
         for counted in map(rainflow.extract_cycles, trace.by_node())
@@ -99,6 +102,8 @@ def _aged_s(
     steady_rate = acceleration(model, steady_c)
     aged_s = steady_rate * length_s
     for abscissa, weight in zip(_GAUSS_POINTS, _GAUSS_WEIGHTS, strict=True):
+        # With left = exp(-t / tau), dt is tau / left for each unit of `left`. Only the excess over the steady rate is
+        # integrated, since that stays finite when it is divided by a `left` near 0.
         left = 1 - settled * (1 + abscissa) / 2
         excess_rate = acceleration(model, steady_c + left * (start_c - steady_c)) - steady_rate
         aged_s += tau_s * settled * weight / 2 * excess_rate / left
@@ -113,6 +118,7 @@ class _TemperatureTrace:
         self._kept: list[tuple[Ints, Floats]] = []
 
     def add_block(self, block: HeatBlock) -> None:
+        # The rows are in order of time: the start and the end of the first interval, then of the second, and so on.
         ends_c = np.stack([block.die_start_c, block.die_end_c], axis=1).reshape(-1, block.die_end_c.shape[1])
         rounded = np.rint(ends_c / CYCLE_RESOLUTION_K)
         if self._last is None:  # a job that starts at once warms the die from rest

@@ -37,6 +37,7 @@ def read_config(timetable: Path, controller: dict[str, Any], later_s: float) -> 
     """
     site = read_json(timetable.parent / controller["series"])["sites"][str(controller["site"])]
     tables = {name: _records(columns) for name, columns in {**site["tables"], **controller["tables"]}.items()}
+    # `shift_s` is how much later than planned the whole plan was submitted to run.
     if controller["shift_s"] > 0:
         _add_real_limits(site, tables, controller["shift_s"])
     for name, fields in _TIMES.items():
@@ -72,6 +73,7 @@ def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]
     site["budgets_w"] = [worst(series, min) for series in site["budgets_w"]]
     for name in ("falls", "downtime"):
         fields = _TIMES[name]
+        # Times count from the delayed plan's start, so a real drop or downtime comes `shift_s` sooner.
         real = [
             SimpleNamespace(**{**vars(each), **{field: getattr(each, field) - shift_s for field in fields}})
             for each in tables[name]

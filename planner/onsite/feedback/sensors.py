@@ -46,6 +46,8 @@ class Sensors:
                 self._faults.pop(name, None)
             except (RefusedError, OSError) as error:
                 if self._faults.get(name) != str(error):
+                    # A node whose die has never been read, and for which the site names no command, counts as having no
+                    # sensor. Its controller then relies on the thermal model.
                     is_absent = (
                         name == "die" and not self._commands.get("read_temperature") and "die_c" not in self._latest
                     )

@@ -44,8 +44,10 @@ def descend(
     placed = from_schedule(instance, schedule)
     islands = [Island(instance, placed)]
     for relaxed_copy in copies:
+        # Each island has a resource profile of its own, so stop once one more would pass the memory budget.
         if stop() or profiles_that_fit(len(islands) + 1, islands[0].profile) <= len(islands):
             break
+        # Placements hold the numbers of modes, so a copy with other modes must read the schedule afresh.
         has_same_modes = len(relaxed_copy.problem.modes) == len(instance.problem.modes)
         start = _renumbered(placed, instance, relaxed_copy) if has_same_modes else from_schedule(relaxed_copy, schedule)
         islands.append(Island(relaxed_copy, start))
@@ -53,6 +55,7 @@ def descend(
     start_score = best[0].score
     rounds = 0
     round_moves = max(len(placed.assignments) // WORTH.rounds_per_pass, WORTH.least_round_moves)
+    # Round 0 reinserts each segment singly. Every later round uses its number as the seed on all the islands.
     for seed in range(1 + moves // round_moves):
         tasks = [
             partial(_move_at_random, island, round_moves, seed) if seed else partial(_reinsert_singly, island)
@@ -74,13 +77,16 @@ def _solution_of(island: Island) -> Solution:
 def _renumbered(placed: Placements, instance: Instance, relaxed_copy: Instance) -> Placements:
     """Translate the placements' node numbers from the instance's numbering to that of a relaxed copy."""
     names, index_of = instance.campaign.cluster.nodes.names, relaxed_copy.campaign.cluster.nodes.index_of
+    # `node_order` is the campaign's index of each compiled node, and its argsort is the reverse. So `number_of` takes
+    # an index in the original campaign, by the node's name, to its compiled number in the copy.
     number_of = np.argsort(relaxed_copy.machines.node_order)[[index_of[name] for name in names]]
     return placed._replace(nodes=number_of[instance.machines.node_order[placed.nodes]].astype(placed.nodes.dtype))
 
 
 def _reinsert_singly(island: Island, halt: Array) -> bool:
     """Reinsert the segments one at a time. Returns False if it was halted."""
-    # At a temperature of 0, each move reinserts the next segment.
+    # At a temperature of 0, each move reinserts the next segment. The arguments ask for one region, that temperature,
+    # and no growth of the penalties on late or missing segments. Another thread sets `halt[0]` to end the work.
     [region] = island.regions(1, 0.0, 0.0, np.random.default_rng(0))
     island.placed_value += island.improve(region, len(region.members), halt).value_change
     return not halt[0]

@@ -60,6 +60,7 @@ def update_profile(
     segment, assignment = problem.segments[number], placed.assignments[number]
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
+    # This is the last boundary at which the segment still shows in the heat sinks, which may be after its end.
     last = last_boundary(problem, assignment.end)
     footprint = scratch.footprint
     measure_footprint(problem, footprint, placed.nodes, segment.nodes_at, mode)
@@ -75,6 +76,8 @@ def update_profile(
             profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, assignment.start, last
         )
     gpus = mode.width * mode.gpus
+    # The footprint's rows are by rack of the site: the warming for each watt that every one of the segment's GPUs
+    # draws, that which their idle watts gave already, and that from its hosts.
     gpu_k_per_w = footprint[GPU_K_PER_W]
     idle_k = footprint[IDLE_K]
     host_k = footprint[HOST_K]
@@ -105,6 +108,7 @@ def _update_whole_nodes(
     end = assignment.end
     words = pool.end_word - pool.first_word
     cells = profile.cells
+    # The row UPDATED collects the bit set of the segment's nodes.
     fill_row(masks, UPDATED, words, NO_BITS)
     host_w = host_tariff = 0.0
     for index in range(segment.nodes_at, segment.nodes_at + mode.width):
@@ -168,6 +172,7 @@ def _update_shared_node(
         _mark_room(profile.fits, problem.needs, cell, spec, pool, node, slot)
         if pool.counts_more:  # cores or bandwidth can run out before the GPUs do
             _mark_other_room(problem, profile, placed, pool, node, slot)
+        # `cell.tenants` counts this segment after an insertion, but not after a removal.
         has_other_tenants = cell.tenants > max(sign, 0)
         if has_other_tenants:
             # The other tenants keep the host on, but `update_profile` counts its power and heat for this segment too.

@@ -58,6 +58,8 @@ def draw_order(problem: Problem, region: Region) -> None:
     """Queue the removed segments in `region.order` by size, by urgency or at random, and draw their shared biases."""
     move, stream = region.move[0], region.stream
     move.capacity_price = 0.0
+    # EARLY_ON_TIES is a penalty too small to outweigh any real cost. `host_weight` is the share of its host's cost that
+    # a segment expects to pay.
     move.delay_penalty = EARLY_ON_TIES
     move.host_weight = 1.0
     if region.temperature > 0:
@@ -109,6 +111,7 @@ def draw_params(
         _bound_by_parents(problem, assignments, saved_assignments, region)
         _bound_by_children(problem, assignments, saved_assignments, region)
     reset_params(params, bounds.earliest, bounds.limit, bounds.due)
+    # This is the last start from which it is on time at top speed. `epsilon` is the tolerance on times, in slots.
     latest = int(min(bounds.due, float(bounds.limit)) - segment.least_length + problem.epsilon)
     # `scores[BEFORE]` covers only the removed segments: the missing ones, and the weight of the late ones.
     were_all_on_time = region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0
@@ -150,6 +153,7 @@ def draw_params(
 def _bound_by_parents(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
     """Set each removed segment's earliest start: after its placed ancestors, with time for removed ones in between."""
     all_bounds = region.time_windows
+    # `region.removed` lists parents before their children, so a removed parent's bound is set by the time it is read.
     for index in range(region.move[0].count):
         segment, bounds = problem.segments[region.removed[index]], all_bounds[region.removed[index]]
         bounds.earliest = max(segment.earliest, region.start)
@@ -181,4 +185,5 @@ def _bound_by_children(problem: Problem, assignments: Array, saved_assignments: 
                 bounds.limit = min(bounds.limit, max(all_bounds[child].limit - math.ceil(length), 0))
                 bounds.due = min(bounds.due, float(math.floor(all_bounds[child].due - length)))
             else:
+                # The child is missing and not part of this move, so the segment's own due time leaves room for it.
                 bounds.due = min(bounds.due, segment.due)

@@ -68,6 +68,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
     else:
         earliest = max(segment.earliest, region.start)
         latest = int(min(segment.due, float(region.end)) - segment.least_length)
+        # `lookahead_slots` is how many starts one search for a window compares.
         if assignment.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, _EARLIER_CHANCE):
             latest = min(latest, assignment.start)
         move.focus_start = earliest + below(stream, max(latest - earliest, 0) + 1)
@@ -251,6 +252,7 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
         if move.count < wanted_count:
             _mark_removed(region, number)
             continue
+        # The sample is full. This segment replaces a random member, with the chance (wanted_count - kept) / seen.
         index = kept + below(stream, seen)
         if index < wanted_count:
             region.time_windows[region.removed[index]].removed = False

@@ -65,6 +65,7 @@ def find_free(fits: Array, masks: Array, mode: Record, pool: Record, start: int,
     They are left in the FREE row of `masks`, which is meaningless if the result is `start`.
     """
     free = masks[FREE]
+    # Starting from all nodes, `narrow` keeps those with room in each slot, as long as at least `width` are left.
     fill_row(masks, FREE, pool.end_word - pool.first_word, ALL_BITS)
     for slot in range(start, end):
         with_room = fits[mode.need, slot][pool.first_word : pool.end_word]
@@ -214,6 +215,7 @@ def _choose_greedily(
                 break
             index = WORD_BITS * word + lowest_bit(candidates)
             tried += 1
+            # Otherwise the rest of the word is dropped, so only its coolest free node is compared.
             is_thorough = tried < _SPREAD_CANDIDATES or (criterion != SPREAD and criterion != COOLING)
             candidates = candidates & ~bit_of(index) if is_thorough else NO_BITS
             spec = problem.nodes[pool.first_node + index]
@@ -221,6 +223,7 @@ def _choose_greedily(
             rack = spec.rack - pool.first_rack
             inlet_c = air[warm_slot, INLET_C, spec.rack] + exhaust_k[rack]
             inlet_c += power_w * problem.warming_k_per_w[spec.rack, rack]
+            # INLET_CEILING_C is the warmest that the site's inlet limit lets this rack's air be.
             ceiling_c = min(problem.rack_rows[INLET_CEILING_C, spec.rack], air[warm_slot + 1, CEILING_C, spec.rack])
             merit = -power_w if criterion == LEAST_WATTS else min(ceiling_c, _air_ceiling_c(spec, load_w)) - inlet_c
             if criterion == COOLING:
@@ -246,6 +249,7 @@ def _site_headroom_k(
     for rack in range(pool.first_rack, pool.end_rack):
         rise_k = power_w * problem.warming_k_per_w[source, rack - pool.first_rack]
         ceiling_c = problem.rack_rows[INLET_CEILING_C, rack]
+        # A rack with no weakest node has no ceiling from its load.
         if air[slot + 1, WEAKEST, rack] != NONE:
             ceiling_c = min(ceiling_c, air[slot + 1, CEILING_C, rack])
         least_k = min(least_k, ceiling_c - air[slot, INLET_C, rack] - exhaust_k[rack - pool.first_rack] - rise_k)
@@ -301,6 +305,7 @@ def _nodes_adjoining_none(
 
     It looks no further than the segment may move, which is from `earliest` to `limit`.
     """
+    # A segment that shares nodes adjoins another if it joins one. Otherwise it must follow or precede one.
     if mode.shares:
         return fits[VACANT, assignment.start, word]
     vacant_before = fits[VACANT, max(assignment.start - 1, earliest), word]

@@ -52,6 +52,7 @@ def solve_split(
 
     moved_gb = np.array([size_gb for _, _, _, size_gb in model.columns])
     moving_costs = np.zeros(len(moved_gb)) if as_bound else moved_gb / max(moved_gb.max(), 1e-9)
+    # Moving data costs at most 1 for each job, so the large `finish_cost` for each job puts the makespan first.
     costs = np.append(DIVIDING.finish_cost * len(campaign.jobs), moving_costs)
     found = linprog(
         costs,
@@ -102,6 +103,7 @@ class _Model:
             key, size_gb = (job, source), data_gb[source]
         else:
             key, size_gb = (job, source, demand.site), split[demand.site][source]
+        # The column is a share of the whole job, so at a value of 1 all of the job's data would come from this source.
         column = self._add(job, demand, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
         # Replay lets data that leaves a site make room for data that comes, so a bound counts the site's own data both
         # as stored and as room. The heuristics count only what comes, so a split for them does too.
@@ -129,6 +131,7 @@ class _Model:
         }
         sending_s = {link: size_gb / cluster.links[link].bandwidth_gb_per_s for link, size_gb in gb_by_link.items()}
         self.columns.append((job, demand.site, source, sum(gb_by_link.values())))
+        # The number is one more than the position in `columns`, since column 0 is the makespan.
         column = len(self.columns)
         self.equalities[key].append((column, 1.0))
         self.right_sides[key] = share
@@ -156,6 +159,7 @@ class _Model:
         """Return the splits of a solution. Very small amounts go to the site that gets the most of that data."""
         extras = self._campaign.jobs.extras
         count = len(self._campaign.cluster.sites)
+        # Each flow is by [site that works on the data, source], first in shares of the job and then in gigabytes.
         flows = {job: np.zeros((count, count)) for job, own in extras.items() if own.is_divisible}
         for (job, site, source, _), share in zip(self.columns, shares, strict=True):
             if source is not None:

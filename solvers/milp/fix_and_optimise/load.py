@@ -57,6 +57,7 @@ class Load:
         self.warming_k_per_w = site_model.warming_k_per_w.clip(min=0)
         self.value_per_w = site_model.value_per_w[slots]
         self.free_gpus = np.tile(figures.gpus[here], (slots.stop - slots.start, 1))
+        # A node has no free GPUs in its downtime. `site_model.here` marks this site's nodes among the cluster's.
         for node, spans in campaign.down_slots.items():
             if not site_model.here[node]:
                 continue
@@ -113,15 +114,21 @@ class Load:
         """The headroom under the power cap and the temperature limits."""
         site_model, here = self.site_model, self.nodes
         node_w = self.gpus_w + (self.host_share > 0) * self.host_w.clip(min=0)
+        # A rack's nodes are adjacent columns, so `reduceat` gives each rack's watts. `warming_k_per_w` is by [rack that
+        # is warmed, rack that draws the power], and the result by [slot, rack].
         rack_starts = np.flatnonzero(np.diff(self.rack, prepend=-1))
         warming_k = np.add.reduceat(node_w, rack_starts, axis=1) @ self.warming_k_per_w[:, self.rack[rack_starts]].T
         air_c = site_model.supply_c[self.slots] + warming_k
         hottest_w = self.gpu_idle_w + self.hottest_w
+        # `above_supply_k` is how far each inlet is above the supply air while every node is idle.
         steady_c = air_c[:, self.rack] + site_model.above_supply_k[here] + self.r_k_per_w * hottest_w
         sink_c = self._sinks_c(steady_c)
+        # `die_binds` marks the nodes that some schedule could overheat. The others get no limit.
         limit_c = np.where(site_model.die_binds, self.campaign.cluster.nodes.limit_c, np.inf)[here]
         # From here on the limit is the sink's: the die's, less what the hottest GPU adds above the sink.
         limit_c = limit_c - self.r_fast_k_per_w * hottest_w
+        # `cap_headroom_w` is what the cap leaves above the empty cluster, and `air_limit_c` is by rack: the limit on
+        # the supply air plus the jobs' warming.
         cap_w = site_model.cap_headroom_w[self.slots] - node_w.sum(axis=1)
         dies_k = limit_c - sink_c[:-1], limit_c - sink_c[1:], limit_c - steady_c
         return Headroom(cap_w[:, None], site_model.air_limit_c - air_c, *dies_k)

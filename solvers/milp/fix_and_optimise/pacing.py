@@ -52,6 +52,8 @@ def pace_job(
         levels = np.where(usable, net_cost, np.inf).argmin(axis=2)
         return _run_from_every_start(work_slots, speed, cost, usable, finish_by, levels)
 
+    # The coarse sweep tries about `REPAIR.paces` of the sorted paces, evenly spaced from a random offset, and both
+    # ends. A *rank* is a position among them. With a step of 1 it has tried them all.
     rank_step = len(critical_paces) // REPAIR.paces + 1
     ranks = np.unique(
         np.append(np.arange(rng.integers(rank_step), len(critical_paces), rank_step), [0, len(critical_paces) - 1])
@@ -76,6 +78,7 @@ def _run_from_every_start(
     np.cumsum(cost[slots, levels], axis=1, out=spent[:, 1:])
     goal = done[:, :-1] + work_slots
     last = np.array([row.searchsorted(each - 1e-10) - 1 for row, each in zip(done, goal, strict=True)])
+    # A job that cannot finish gets the final slot, where its share is above 1 and so its cost is inf.
     last = last.clip(slots, slots[-1])
     # [pace, start, level]: how much of the last slot the rest of the work takes.
     share = (goal - done[paces, last])[:, :, None] / speed

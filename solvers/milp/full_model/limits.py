@@ -49,6 +49,7 @@ class SiteLimits:
 
     def power_cap(self) -> None:
         """Add the power cap in the slots where it can bind."""
+        # Every rack has the same weight, which turns its watts into kilowatts.
         kw_per_w = np.full(len(self._site_model.warming_k_per_w), 1e-3)
         for slot in np.flatnonzero(self._site_model.cap_binds).tolist():
             headroom_kw = (float(self._site_model.cap_headroom_w[slot]) + self._tolerance) / 1000
@@ -59,6 +60,7 @@ class SiteLimits:
         """Add the inlet limit for the racks and slots where it can bind."""
         site_model = self._site_model
         for rack in np.flatnonzero(site_model.inlet_binds).tolist():
+            # This is by slot: how far the jobs may warm the rack. `most_warming_k` is the most that they ever could.
             headroom_k = site_model.air_limit_c[rack] + self._tolerance - site_model.supply_c[:, rack]
             for slot in np.flatnonzero(site_model.most_warming_k[rack] > headroom_k).tolist():
                 for warming_k in self._peaks(site_model.warming_k_per_w[rack], slot):
@@ -89,6 +91,8 @@ class SiteLimits:
             ]
             builder.require("die_limit", rise_k + r_fast_k_per_w * hottest_w[0] <= limit_c - start_c)
             for at, (from_share, to_share) in enumerate(pairwise(breakpoint_shares), start=1):
+                # Jobs only finish within a slot, so the hottest GPU draws most at an interval's start and least at its
+                # end.
                 heat_w = hottest_w[at - 1] if self._strict else hottest_w[at]
                 steady_rise_k = (
                     self._bound_between(site_model.warming_k_per_w[site_model.rack[node]], slot, at)
@@ -96,6 +100,8 @@ class SiteLimits:
                 )
                 decay = float(physics.sink_decay(to_share - from_share, tau_slots))
                 before_k = decay * rise_k if decay > _FORGOTTEN else 0
+                # The last argument is the variable's lower bound. The constraint need not be an equation, since a
+                # higher rise only makes the limits harder to keep.
                 rise_k = builder.real(
                     "sink_rise_k", (node, slot, at), float(site_model.least_warming_k[site_model.rack[node]])
                 )

@@ -53,13 +53,16 @@ class FullModel:
             jobs.one_window_each(self.builder, len(job_set), own)
         self._add_job_rules()
         visits = nodes.visits_of(self.choices)
+        # A group goes by its first node, so `node` here and below stands for its whole group.
         for (node, _), visiting in visits.items():
             nodes.gpu_capacity(self.builder, campaign, node, visiting)
         for site, site_model in enumerate(site_models):
+            # Each breakpoint is given as a share of its slot.
             shares = [breakpoints.of(site, slot) for slot in range(campaign.slots)]
             site_limits = SiteLimits(self.builder, campaign, site_model, visits, shares, strict=strict)
             site_limits.power_cap()
             site_limits.inlet_limit()
+            # `die_binds` marks the site's nodes that some schedule could overheat.
             for node in np.flatnonzero(site_model.die_binds).tolist():
                 site_limits.die_limit(node)
         self.value = self._makespan_s(visits) if campaign.objective == "makespan" else self._cost(site_models, visits)
@@ -136,6 +139,7 @@ class FullModel:
             for _ in range(round(value_of(window)))
         ]
         unassigned_jobs = {choice.allocation.jobs: list(choice.allocation.jobs) for choice in self.choices}
+        # This has, for each node, the slot after the last job that was given it.
         free_from: dict[int, int] = defaultdict(int)
         assignments = []
         for first, last, choice in sorted(taken, key=lambda each: each[0]):

@@ -79,6 +79,7 @@ def to_assignments(campaign: Campaign, modes: list[list[MilpMode]], schedule: Sc
     for job, own in enumerate(map(sorted, pulses)):
         first_start_s, _, _, hosts = own[0]
         nodes = tuple(sorted(cluster.nodes.index_of[name] for name in hostlist.expand(hosts)))
+        # Without levers a job has one width and one segment, so its first node decides its mode.
         mode = next(mode for mode in modes[job] if nodes[0] in mode.pool.nodes)
         node_type = cluster.node_types[cluster.nodes.type[nodes[0]]]
         speed = campaign.apps[campaign.jobs.app[job]][node_type.name].speed

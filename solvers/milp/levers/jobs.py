@@ -254,6 +254,8 @@ class JobVariables:
                             )
                             for at in (slot, slot - 1)
                         )
+                        # `now` and `before` say whether it runs this variant in the slot and in the one before. Taking
+                        # up a variant is a change, unless a segment begins.
                         builder.require("switch", switch >= now - before - self.begins_segment[slot])
                         if must_be_exact:
                             builder.require("switch", switch <= 2 - now - before)
@@ -284,6 +286,7 @@ class JobVariables:
                     "variant": list(mode.curve.strategies)[mode.points.variant[point]],
                     "segment": segment,
                 }
+                # The slot extends the last pulse if that row has the same nodes, clock, variant and segment.
                 extends_pulse = bool(rows) and row.items() <= rows[-1].items()
                 if not extends_pulse:
                     rows.append(row | {"start_s": slot * campaign.slot_s})

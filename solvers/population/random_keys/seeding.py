@@ -39,9 +39,11 @@ def initial_population(
     best_baselines = best_first[: max(int(SERIAL.baseline_share * size), 1)]
     for index, genome in enumerate(genomes):
         if index % 2 == 0 and index // 2 < len(best_baselines):  # every second genome copies a baseline
+            # A solution is its score and its placements. A missing segment has the mode NONE, and is put first.
             top_level, (_, placed) = best_baselines[index // 2]
             starts = np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"])
             genome[:, PRIORITY] = starts / problem.slots
+            # The pace is the share of all levels that are no higher than the baseline's, so the top clock gives 1.
             genome[:, PACE] = np.searchsorted(levels, top_level, side="right") / len(levels)
         else:
             genome[:, PRIORITY] = rules[rng.integers(len(rules))]
