@@ -36,6 +36,7 @@ def describe_left_out(campaign: Campaign, replay: Replay, baselines: Mapping[str
 
 
 def _describe_idle_nodes(campaign: Campaign, replay: Replay) -> str:
+    # The cooling that a planned supply spares the empty cluster over the horizon, in the unit of the value.
     spared = footprint_of(replay, []).idle_saving
     unit = UNITS[campaign.objective]
     if not spared:
@@ -53,6 +54,7 @@ def _describe_unknown_hours(campaign: Campaign, replay: Replay, baselines: Mappi
     if not held:
         return ""
     sentences = []
+    # The energy that the jobs use in the hours of each held rate.
     used_kwh = dict(zip(held, footprint_of(replay, held).unknown_job_kwh, strict=True))
     for (site, signal), rates in by_signal(held).items():
         subject = f"The figures for {signal} in {campaign.cluster.sites[site].name}"
@@ -65,6 +67,7 @@ def _describe_unknown_hours(campaign: Campaign, replay: Replay, baselines: Mappi
     left_out = []
     for name, baseline in baselines.items():
         saved = saving(replay, baseline)
+        # `without_figures` is the part of the gain on the baseline that falls in those hours.
         if saved and saved.without_figures:
             loss = "a loss of " if saved.without_figures < 0 else ""
             size = f"{amount(abs(saved.without_figures))}{UNITS[campaign.objective]}"

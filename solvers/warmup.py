@@ -42,6 +42,7 @@ from pulseplan.solvers.search.state import State
 
 
 def _one_job_campaign() -> Campaign:
+    # Arrays for one node or one job: the figures 0 and 1, the index 0, and the count 1.
     zero, one, first, single = np.zeros(1), np.ones(1), np.zeros(1, np.int64), np.ones(1, np.int64)
     site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, Signal.constant(20), Signal.constant(np.inf))
     nodes = Nodes(("node",), first, first, first, single, zero, one, zero, one, one, one, 100 * one, zero, zero)

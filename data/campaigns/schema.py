@@ -24,6 +24,7 @@ Bandwidth = Annotated[float, Field(allow_inf_nan=False, ge=0, le=1e8)]
 Name = Annotated[str, Field(min_length=1)]
 
 _Figure = TypeVar("_Figure")
+# A figure that a rack gives either once for all its nodes (ONE), or as a list with an entry for each (EACH).
 PerNode: TypeAlias = Annotated[
     Annotated[_Figure, Tag(ONE)] | Annotated[list[_Figure], Tag(EACH)],
     Discriminator(lambda value: EACH if isinstance(value, list) else ONE),

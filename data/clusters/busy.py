@@ -111,6 +111,7 @@ def import_busy(
                 document.set_for_site(site_name, key, name)
     with destination.replacing(new_names):
         for path, table in tables.items():
+            # A table that the campaign already names may be a link, and is then edited where the link leads.
             write_table(table, path if path.name in new_names else path.resolve())
     document.save()
     return BusyImport(windows, peak_w, list(tables))
@@ -158,6 +159,7 @@ def _edges(start_s: float, end_s: float) -> Row:
 
 
 def _new_table(key: str, rows: list[Row]) -> pd.DataFrame:
+    # A table may give its times as dates or, in the columns that end in _s, as seconds. Imported rows use dates.
     return pd.DataFrame(rows, columns=[name for name in _columns(key) if not name.endswith("_s")])
 
 

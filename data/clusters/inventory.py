@@ -19,9 +19,12 @@ from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres
 from pulseplan.models import limits
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
+# Slurm's states in which no job can start. sinfo adds * to a node that does not respond, and $ to one in maintenance.
 _DOWN = re.compile(r"down|drain|drng|fail|maint|inval|future|futr|unk|not_responding|\*|\$", re.I)
+# The model in an entry such as gpu:a100:4. In gpu:4 the number is a count, and no model.
 _MODEL = re.compile(r"gpu:(?!\d+(?:[,(=]|$))([^,:(=]+)", re.I)
 
+# An entry such as gpu, gpu: or gpu:a100.
 _GPU_WITHOUT_COUNT = re.compile(r"(?:^|,)gpu(?::(?!\d+(?:[,(]|$))[^,:(]*)?:?(?=[,(]|$)", re.I)
 # At the end of a cell that may be cut: the start of another GPU entry, or a 1 that may be the start of 16.
 _GPU_UNFINISHED = re.compile(r"(?:^|,)(?:g?|gp|gpu(?::[^,:(]+)?:1)$", re.I)
@@ -43,6 +46,7 @@ def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
     if listing.kind != "nodes" or not len(table):
         raise InputError(f"{table.source}: it lists no nodes; save the output of `scontrol show nodes` or sinfo")
     tells_gpus = "gres" in table or "tres" in table
+    # sinfo marks the default partition with *.
     partitions = [cell.replace("*", "").split(",") for cell in listing.cells("partitions")]
     known = {name for names in partitions for name in names if name}
     if partition is not None and partition not in known:
@@ -51,10 +55,13 @@ def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
     gres_cells = _whole_gres(listing)
     rows = zip(node_lists(table, "nodes"), gres_cells, *map(listing.cells, ("tres", "state")), partitions, strict=True)
     for row, (names, gres, tres, state, own_partitions) in enumerate(rows):
+        # Either count is NaN if its list names no GPUs. A GRES that ends in :0 says that there are none, which is no
+        # error.
         gpus = next((int(count) for count in (gpus_in_gres(gres.lower()), gpus_in_tres(tres.lower())) if count > 0), 0)
         if "gpu" in gres.lower() and not gpus and not gres.endswith(":0"):
             raise table.error(row, "gres", "gives no number of GPUs, or is cut off", _UNCUT)
         model = "+".join(dict.fromkeys(_MODEL.findall(gres) or _MODEL.findall(tres))).lower()
+        # A node that is powered down to save energy is woken for a job, so the "down" in that state does not count.
         down_as = state.lower() if _DOWN.search(re.sub(r"(?i)power\w*_down", "", state)) else ""
         if partition is None or partition in own_partitions:
             for name in names:
@@ -76,6 +83,7 @@ def _whole_gres(listing: Listing) -> list[str]:
         if _GPU_WITHOUT_COUNT.search(cell):
             raise table.error(row, "gres", "gives no number of GPUs, as when sinfo cuts a cell at its width", _UNCUT)
     for row in full_rows:
+        # The count is NaN, and so not >= 0, if the cell names no GPUs. They may have been in the part that was cut.
         if _GPU_UNFINISHED.search(cells[row]) or not gpus_in_gres(cells[row].lower()) >= 0:
             raise table.error(row, "gres", "fills its column, so sinfo may have cut GPUs from it", _UNCUT)
     if full_rows:

@@ -101,6 +101,7 @@ class Destination:
         if path.is_symlink():
             return "a link is there"
         if written is None:
+            # A file that the record does not list may still be replaced if it looks as this command leaves it.
             is_own = is_recognised(self.command, self._real_folder, name, record)
             return None if is_own else f"the file exists, and is not known as an output of `{self.command}`"
         if written.sha256 != digest_of(path):

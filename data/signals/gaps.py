@@ -90,6 +90,7 @@ def blank_out_holes(source: str, series: Series, starts: pd.DatetimeIndex) -> Se
     missing = missing[(missing > series.index[0]) & (missing < series.index[-1])]
     rows = pd.DataFrame({"time": missing, "is_absent": missing.isin(absent)})
     # The missing rows of one gap share the known row that follows them.
+    # So `runs` has a row for each gap, indexed by the time at which the gap ends.
     runs = rows.groupby(series.index[series.index.searchsorted(missing)]).agg(
         start=("time", "first"), rows=("time", "size"), is_absent=("is_absent", "any")
     )

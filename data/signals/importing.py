@@ -225,6 +225,7 @@ def _units_by_column(source: Source, time_headers: Sequence[str]) -> dict[str, U
     """Return the unit that the header or the publisher gives each column that is not a time, or None if it has none."""
 
     def unit_of(header: str) -> Unit | None:
+        # `source.units` pairs a pattern for a header that gives no unit with the unit that the publisher means.
         implied = (unit for pattern, unit in source.units if re.fullmatch(pattern, header.replace(" ", ""), re.I))
         return unit_in(next(implied, header))
 
@@ -235,6 +236,7 @@ def _units_by_column(source: Source, time_headers: Sequence[str]) -> dict[str, U
 def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> Series:
     """Read column `header` in the signal's own unit, indexed by the start of each period in UTC."""
     blank = times.table.is_blank(header, missing=selecting.MISSING)
+    # A blank row in the hour that the clocks skip in spring is for a time that does not exist, so it is dropped.
     table = times.table.select(~(blank & periods.skipped_by_clocks(times, zone)))
     values = table.numbers(header, blank=np.nan, missing=selecting.MISSING) * unit.scale + unit.shift
     if np.isnan(values).all():
@@ -242,6 +244,7 @@ def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> 
     _check_range(table, header, unit, values)
     starts = periods.read_starts(replace(times, table=table), zone)
     series = published_series(table, header, starts, values)
+    # Only the rates, price and carbon intensity, can have holes. In any other signal the value before holds.
     if unit.signal not in RATES:
         return series
     if (lacks_figure := rows_without_figures(table).get(fold(header))) is None:

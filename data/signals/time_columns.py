@@ -107,6 +107,7 @@ def choose_time_columns(table: Table, option: str | None) -> TimeColumns:
     else:
         names = [option] if option in table else option.split(",")
         headers = [match_name(table.columns, name, f"{table.source}: --time-column") for name in names]
+        # The first three headers are year, month and day, unless there are fewer or the first holds whole dates.
         date_parts = 3 if len(headers) >= 3 and headers[0] not in time_like_columns(table) else 1
         date, rest = tuple(headers[:date_parts]), headers[date_parts:]
         if len(rest) > 2:
@@ -141,6 +142,7 @@ def _find_date(table: Table) -> tuple[str, ...]:
         choices = [header for header in choices if preferred(header)] or choices
     if len(choices) > 1:
         raise InputError(f"{table.source}: several columns hold times; choose with --time-column: {quoted(choices)}")
+    # A header that is itself a date shows that the file has no header row.
     if DATE.match(choices[0]):
         raise InputError(f"{table.source}: the first row holds figures; add a header above it, such as time,price")
     return (choices[0],)

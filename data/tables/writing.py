@@ -35,12 +35,14 @@ def table_content(frame: pd.DataFrame, path: str | Path) -> bytes:
 
 
 def _cells(series: "pd.Series[str]") -> Column:
+    # numpy's kinds "iufb" are integers, floats and booleans, and "M" is timestamps.
     if series.dtype.kind in "iufb":
         return pa.array(series).cast(pa.large_string()).fill_null("")
     if series.dtype.kind == "M":
         stamps = pa.array(series)
         texts = pc.replace_substring(stamps.cast(pa.timestamp(stamps.type.unit)).cast(pa.large_string()), " ", "T")
         ending = "Z" if stamps.type.tz else ""  # dropping the zone has left UTC
+        # A fraction of a second is dropped if it is all zeros, and kept otherwise.
         return pc.replace_substring_regex(texts, r"(:\d\d)(?:\.0+|(\.\d+))?$", rf"\1\2{ending}").fill_null("")
     return _guarded(texts_of_series(series))
 

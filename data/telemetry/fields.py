@@ -92,6 +92,7 @@ def find_log_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]
         candidates = [header for header in free if field in fields_of(header)]
         if field in ("power", "temperature"):
             candidates = _of_the_gpu(candidates, field)
+        # The candidates by a normal form of their header, in which `power.draw [W]` is power_draw.
         headers = {"_".join(words_of(header)).removesuffix("_w"): header for header in candidates}
         best = [headers[name] for name in _NAMES.get(field) or _PREFERRED.get(field, ()) if name in headers]
         # Several candidates are ambiguous if none has a preferred name, or if two differ only in digits or in the unit

@@ -98,6 +98,8 @@ def measurements(table: Table, header: str, quantity: Quantity | None) -> Floats
 def _unit_of_header(table: Table, header: str, quantity: Quantity) -> Unit:
     if unit := _unit_in(header, quantity):
         return unit
+    # A header without a unit is taken to be in the standard one, unless it names a unit of another quantity. A single
+    # letter is too little evidence of that.
     for other in (POWER, ENERGY, FREQUENCY):
         if word := stated_unit(header, [word for word in other.units if len(word) > 1]):
             raise InputError(

@@ -79,6 +79,7 @@ class Timeline:
 
         It is the trace's own, or else the earlier of those that --slack and --deadline give.
         """
+        # --slack allows this multiple of a job's run time from its release. Without it, the result is NaN.
         derived_s = releases_s(kept, zero_s) + (slack or np.nan) * kept["runtime_s"].to_numpy(np.float64)
         zero_s = 0 if isnan(zero_s) else zero_s
         if deadline:
@@ -114,6 +115,7 @@ def time_assumptions(kept: pd.DataFrame, jobs: pd.DataFrame) -> Iterator[str]:
     """Yield warnings about missing submit times, and about deadlines that are absent or cannot be met."""
     if count := kept["submit_s"].isna().sum():
         yield f"{count:,} job(s) have no submit time and got release 0"
+    # `jobs` is the campaign's table, which gives a deadline as seconds in `deadline_s` or as a date in `deadline`.
     if "deadline_s" not in jobs and "deadline" not in jobs:
         yield "no job has a deadline; derive some with --slack or --deadline"
     elif count := (jobs["release_s"] + jobs["runtime_s"] > jobs.get("deadline_s", inf) + 1e-5).sum():

@@ -41,6 +41,9 @@ def count_work(control: Record, job: Record, tuning: Record, progress: float) ->
     `progress` is the share of its work that the job last reported, or NaN. Once the reports have advanced far enough,
     the total is extrapolated from them. Until then it is the longest run to be expected.
     """
+    # Only a report that is new and higher counts. The extrapolation starts from the second such report,
+    # `first_progress`, at which the work `first_done_s` was done. Until then that is NaN, and so the second test below
+    # is false.
     if progress > control.progress or (progress >= 0 and math.isnan(control.progress)):
         if not math.isnan(control.progress) and math.isnan(control.first_progress):
             control.first_progress, control.first_done_s = progress, control.done_s
@@ -70,6 +73,7 @@ def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
     time_s = control.killed_at_s - control.at_s - reserve_s
     if job.is_timed or work_s < time_s * job.slowest_speed:
         return math.inf
+    # `control.pulse` is the planned pulse for the present time. Its variant stands in before the first point is set.
     variant = config.points[config.pulses[control.pulse].point if control.point == NONE else control.point].variant
     return float(time_s - work_s / config.points[fastest(config.points, job, variant, control.steady_w)].speed)
 
@@ -93,6 +97,7 @@ def lowest_allowed_point(config: ControlConfig, job: Record, control: Record) ->
     That is the lowest clock, unless the job would then be killed. A job that hurries for its wall time gives way only
     as far as the plan asks, and not at all once it risks being killed.
     """
+    # `control.wanted` is the point that the controller has requested, before any shared limit lowers it.
     if not control.hurries_for_walltime:
         return lowest_point(config.points, job, control.wanted)
     if not control.risks_kill or control.done_s < job.work_s:
@@ -151,8 +156,10 @@ def _roll_out(
         point = highest_point_within(
             points, job, paced(points, config.pulses[pulse].point, pace, is_floor), control.steady_w, math.inf
         )
+        # A change of variant adds work.
         left_s += job.switch_s if before != NONE and points[before].variant != points[point].variant else 0.0
         length_s = left_s / points[point].speed
+        # The last pulse has no end here: it goes on until the work is done.
         if pulse < job.end_pulse - 1:
             length_s = min(length_s, config.pulses[pulse].end_s - time_s)
         time_s = time_s + length_s
@@ -184,6 +191,7 @@ def choose_pace(config: ControlConfig, job: Record, control: Record) -> None:
     top_speed = config.points[fastest(config.points, job, NONE, control.steady_w)].speed
     likely_by_s = max(job.due_s - reserve_s, control.at_s + likely_s / top_speed * (1 + _COSTLY_SPEED))
     surely_by_s = min(job.deadline_s, control.killed_at_s, control.clear_s) - reserve_s
+    # The pace NONE leaves the planned pulses as they are, so this is the finish and the cost to beat.
     finish_s, least_cost = _roll_out(config, job, control, likely_s, NONE, True)
     control.pace = NONE
     control.hurries_for_deadline = (

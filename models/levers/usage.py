@@ -50,6 +50,7 @@ def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs
         Lever.WALL_TIME: any(site.max_walltime_s < math.inf for site in sites),
         Lever.VARIANTS: any(curve.variants for curves in apps.values() for curve in curves.values()),
         Lever.BANDWIDTH: any(each.bandwidth_gb_per_s < math.inf for each in types),
+        # A node type's first fan level is the resting one, so only a second gives a choice.
         Lever.FANS: any(len(each.fans) > 1 for each in types),
         Lever.SUPPLY: any(site.supply_range for site in sites),
         Lever.DATA: bool(cluster.links) or any(each.data_gb for each in extras),

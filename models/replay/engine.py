@@ -57,6 +57,8 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     violations = [*job_violations(campaign, runs, finishes_s), *(each for site in sites for each in site.violations)]
     violations += [*plant.violations, *data.violations(runs)]
     violations.sort(key=lambda each: -math.inf if each.time_s is None else each.time_s)
+    # `PARTS` are the jobs, idle, cooling, the facility and the empty cluster. Each has a figure for each of `MEASURES`,
+    # which are energy, cost and carbon.
     totals = dict(zip(PARTS, np.sum([each.totals for each in accounts], axis=0), strict=True))
     above_empty = dict(zip(MEASURES, totals["facility"] - totals["empty_cluster"], strict=True))
     overrun_s = finishes_s - campaign.jobs.deadline_s
@@ -90,6 +92,8 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
 
 def _job_times_s(runs: list[JobRun]) -> tuple[Floats, Floats]:
     """Each job's start and finish. A job that is divided among sites has several runs, and finishes if all do."""
+    # The runs are in order of job, so these are the positions of each job's first. `fmin` skips a NaN start, while
+    # `maximum` passes on the NaN finish of a run that is not done.
     firsts = np.flatnonzero(np.diff([run.job for run in runs], prepend=-1))
     starts_s = np.fmin.reduceat([run.start_s for run in runs], firsts)
     return starts_s, np.maximum.reduceat([run.finish_s for run in runs], firsts)
@@ -133,6 +137,7 @@ def _job_charges(campaign: Campaign, sites: list[SiteReplay], accounts: list[Acc
     charges = np.zeros((len(campaign.jobs), len(MEASURES)))
     for site, each in zip(sites, accounts, strict=True):
         np.add.at(charges, site.load.stays.job, each.stays)
+    # A cost or carbon total is NaN in a site without that signal. If no site has it, every job gets NaN rather than 0.
     measured_nowhere = np.isnan([each.totals[0] for each in accounts]).all(axis=0)
     charges[:, measured_nowhere] = np.nan
     return charges
@@ -187,5 +192,6 @@ def _timestamps(campaign: Campaign, times_s: Floats) -> pd.DatetimeIndex:
 def _series_table(sites: list[SiteReplay]) -> pd.DataFrame:
     """The time series of all sites, one after the other, with a row for each interval between two events."""
     columns = {name: np.concatenate([site.series[name] for site in sites]) for name in sites[0].series}
+    # `load.slot` has one entry for each interval.
     names = [site.load.site.name for site in sites for _ in site.load.slot]
     return pd.DataFrame({"site": names, **columns, "busy_gpus": columns["busy_gpus"].astype(np.int64)})

@@ -76,6 +76,9 @@ def segments_of(campaign: Campaign, schedule: Schedule) -> list[Segment]:
     for run in run_jobs(campaign, schedule, shares):
         # A run is all that a job does at a site. It has a draw for each schedule row in which the job really runs.
         ends_s = {draw.row: draw.end_s for draw in run.draws}
+        # Each segment is a list of pairs: a schedule row, and its operating point or None. A row's `row` is its
+        # position in the schedule, and its `placement` has its nodes and their sites, of which a valid schedule has
+        # one.
         rows_by_segment = run.segments
         for number, rows in enumerate(rows_by_segment):
             pulses = [

@@ -55,6 +55,7 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
         order=zeros(np.int64, 2),
         log=zeros(layout.LOG_ENTRY, log_size),
     )
+    # For each segment, how many others it still waits for.
     states.segments["waits"] = [len(own) for own in scenario.waits]
     jobs = np.array([each.job for each in scenario.batch_jobs])
     hottest_w = _hottest_w(scenario.campaign)
@@ -71,6 +72,7 @@ def _draw_segments(scenario: Scenario, state: State, jobs: Array, rng: np.random
     """Draw each job's run-time error and late start. `jobs` has each segment's job, whose draws it shares."""
     sizes = scenario.disturbances
     draws = rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
+    # The factor is on the segment's work, and is uniform within the error on either side of 1.
     state.segments["factor"] = 1 + sizes.runtime_error * (2 * draws[0] - 1)
     state.segments["delay_s"] = sizes.late_start_s * draws[1]
 
@@ -78,6 +80,7 @@ def _draw_segments(scenario: Scenario, state: State, jobs: Array, rng: np.random
 def _hottest_w(campaign: Campaign) -> Floats:
     """For each node, the most that one of its GPUs draws in any app that a job has."""
     apps = [campaign.apps[app] for app in set(campaign.jobs.app)]
+    # An app has a curve for each node type on which it runs, and `strategies` has that curve and its variants.
     by_type = [
         max((each.gpu_w.max() for own in apps if name in own for each in own[name].strategies.values()), default=0.0)
         for name in (node_type.name for node_type in campaign.cluster.node_types)
@@ -101,6 +104,7 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
 def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> None:
     """Draw the failures, the seed of the sensor noise, the drift of the air and the price errors."""
     sizes, run = scenario.disturbances, state.run[0]
+    # The first two draws decide whether a node and a site's cooling fail, and the other two when in the makespan.
     node_draw, site_draw, *shares = rng.random(4)
     node_at_s, site_at_s = scenario.replay.makespan_s * np.array(shares)
     # The seed of the noise is in the range of Park and Miller's generator.

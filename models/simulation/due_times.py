@@ -60,6 +60,8 @@ def set_due_times(
     ]
     jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, batch_jobs, config), jobs["finish_s"])
     overruns = _guarded_overruns(batch_jobs, options)
+    # Jobs start early only if overruns are expected. They do not under FOLLOW, which only runs the planned pulses, or
+    # with `on_grid`, where jobs start and decide only at slot boundaries.
     if options.controller != FOLLOW and not options.on_grid and options.expected.runtime_error:
         ample_since_s = [_ample_since_s(own, campaign.slot_s) for own in limits]
         earliest_s = [
@@ -91,6 +93,7 @@ def _deadlines_s(
     minimises_makespan = campaign.objective == "makespan" or campaign.weights.makespan_s != 0
     last_s = makespan_s if minimises_makespan else campaign.horizon_s
     deadlines_s = campaign.jobs.deadline_s[[batch_job.job for batch_job in batch_jobs]].clip(max=last_s)
+    # A job's range of `config.downtime` lists the coming downtimes of its nodes, earliest first.
     has_downtime = jobs["first_downtime"] < jobs["end_downtime"]
     down_from_s = config.downtime["start_s"][jobs["first_downtime"][has_downtime]]
     deadlines_s[has_downtime] = deadlines_s[has_downtime].clip(max=down_from_s)
@@ -112,6 +115,7 @@ def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:
     """The time to leave for a job: as planned, or more if it would need that for such an overrun even in a hurry."""
     expected = options.expected
     planned_s = float(job.finish_s - job.begin_s)
+    # `given()` is empty if no disturbance of any kind is expected.
     may_overrun = expected.given() and not job.is_timed  # a timed job checkpoints after its planned duration
     hurried_s = sure_duration_s(job, _work_s(job, overrun)) if may_overrun else 0.0
     return max(planned_s, hurried_s) + expected.late_start_s
@@ -175,6 +179,8 @@ def _start_early_for_deadlines(
 
 def _ample_since_s(limits: SharedLimits, slot_s: float) -> Floats:
     """For each slot's start, since when the shared limits have had enough for all jobs at their lowest clocks."""
+    # `is_tight` is [limit, slot], and marks where even the lowest clocks can break the limit. The running maximum is
+    # the end of the last such slot so far, and the leading 0 shifts it from each slot's end to the next one's start.
     ends_s = slot_s * np.arange(1, limits.is_tight.shape[1] + 1)
     return np.append(0.0, np.maximum.accumulate(np.where(limits.is_tight.any(axis=0), ends_s, 0.0)))
 
@@ -183,6 +189,8 @@ def _earliest_s(campaign: Campaign, batch_job: BatchJob, ample_since_s: Floats) 
     """The earliest start that breaks no rule which the controllers cannot see, and takes no other job's watts."""
     extras = campaign.jobs.extras_of(batch_job.job)
     node_type = batch_job.segment.node_type(campaign)
+    # The controllers know nothing of fixed starts, data transfers or shared memory bandwidth. Such a job keeps its
+    # planned start, as does one that stops at a checkpoint (`is_timed`) or starts from one (`is_resumed`).
     is_pinned = extras.fixed_start_s is not None or any(extras.data_gb) or node_type.bandwidth_gb_per_s < math.inf
     if is_pinned or batch_job.is_timed or batch_job.is_resumed:
         return batch_job.segment.start_s

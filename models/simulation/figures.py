@@ -55,6 +55,7 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
     table = _runs_table(scenario, states, finish_s, is_late, is_cancelled, throttled_s)
     terms = table.assign(completion_s=finish_s.sum(axis=1), peak_power_kw=table["peak_facility_power_w"] / 1000)
     weights = scenario.campaign.objective_weights.terms
+    # The sum starts from a column of zeros, so that it is a column even if no term has a weight.
     table.insert(0, "value", sum((weight * terms[name] for name, weight in weights.items()), 0 * table["energy_kwh"]))
     return Figures(table, finish_s, is_late, is_killed, is_cancelled, throttled_s > 0, waited_s > _LEAST_WAIT_S)
 
@@ -66,14 +67,18 @@ def _runs_table(
     run, segments = states.run[:, 0], states.segments
     deadline_s = scenario.campaign.jobs.deadline_s
     added_kwh = run["energy_j"] / JOULES_PER_KWH
+    # A batch job that has begun may still wait for room under a shared limit before its work starts.
     admission_wait_s = segments["start_s"] - segments["launched_s"]
     lost_s = (segments["stop_s"] - segments["start_s"]) * segments["is_killed"]
+    # A batch job has one allocation for each of its nodes.
     widths = scenario.config.jobs["end_allocation"] - scenario.config.jobs["first_allocation"]
     wear = scenario.campaign.wear or WearModel()
+    # Ageing is in time at the wear model's reference temperature, and cycles are those of its reference range.
     ageing_h, cycles = states.nodes["aged_s"].sum(axis=1) / HOUR_S, states.nodes["cycles"].sum(axis=1)
     return pd.DataFrame(
         {
             "energy_kwh": added_kwh,
+            # The simulator sums joules times rates for a kWh, so these two are divided by the joules in one.
             "cost": run["cost"] / JOULES_PER_KWH,
             "carbon_kg": run["carbon"] / JOULES_PER_KWH,
             "facility_kwh": added_kwh + scenario.replay.totals["energy_kwh"]["empty_cluster"],
@@ -86,6 +91,7 @@ def _runs_table(
             "throttled_s": throttled_s.sum(axis=1),
             **{name: run[name] for name in ("over_limit_s", "over_inlet_s", "over_cap_s", "over_cap_w")},
             "in_downtime_s": run["downtime_s"],
+            # The time that controllers had no sound reading, summed over the segments.
             "blind_s": run["blind_s"],
             "cap_wait_s": np.where(admission_wait_s > _LEAST_WAIT_S, admission_wait_s, 0).sum(axis=1),
             "past_walltime": segments["is_killed"].sum(axis=1),

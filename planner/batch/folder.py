@@ -56,6 +56,7 @@ def write_folder(
     those in `sites`, and `other_folders` names the folders beside it, of the plan's other sites.
     """
     check_replaceable(destination)
+    # An infinite shortest pulse keeps each job at one clock, so no agent is needed to change it.
     has_agent = campaign.min_pulse_s < float("inf")
     exports = _export_jobs(campaign, batch_jobs, scheduler, context)
     jobs = [each.entry for each in exports]
@@ -115,6 +116,7 @@ def _export_jobs(
 ) -> list[Exported]:
     """Build each batch job's entry and payload, from its job's row of the jobs table."""
     ids, columns = _ids_by_number(batch_jobs), campaign.jobs.other_columns
+    # `other_columns` are those that the jobs table carries through, such as `command`. Without any, each row is empty.
     rows = columns.astype(object).where(columns.notna(), "").to_dict("records") or [{}] * len(campaign.jobs)
     shapes = Shapes(campaign.cluster, campaign.apps, campaign.jobs)
     return [
@@ -170,11 +172,13 @@ def _write_script(path: Path, text: str) -> None:
 def _plant_commands(sites: Sequence[Site]) -> dict[str, str]:
     """Return the sites' fan command for the site hook to use, if they all have the same one and it takes a node."""
     commands = {site.batch.set_fan or "" for site in sites}
+    # `min` only takes the set's one element.
     return {"fan": min(commands)} if len(commands) == 1 and "{node}" in min(commands) else {}
 
 
 def _warn_of_scripts(exports: Sequence[Exported]) -> None:
     """Warn of directives in the jobs' scripts that do not reach the batch system as they were written."""
+    # A job `is_renamed` if its script gives it a name. `overridden` lists its options that the campaign sets otherwise.
     if named := [each.entry["job"] for each in exports if each.is_renamed]:
         _warn(f"{_job_list(named)} have the plan's names in the queue, and their scripts' own in files and variables")
     for option in sorted({option for each in exports for option in each.overridden}):

@@ -49,6 +49,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, MemoryError):
         request = text.partition(" for an array")[0]  # numpy goes on to list every field of the array's type
         detail = f" ({request:.100})" if request else ""
+        # Code that knows what took the memory adds its own advice to the error as a note.
         advice = getattr(error, "__notes__", ["allow more memory, or give smaller input"])[0]
         return f"out of memory{detail}: {advice}"
     if isinstance(error, ImportError):

@@ -26,6 +26,7 @@ def say(text: str, *, err: bool = False) -> None:
     if stream is None and not err:
         raise InputError("standard output is closed; to discard it, send it to /dev/null")
     try:
+        # `ascii` writes a character as a quoted escape such as '\x1b', and the slice drops the quotes.
         print(_CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text), file=stream, flush=True)
     except OSError as error:
         discard(stream)
@@ -54,6 +55,7 @@ def interruptible(advice: str | Callable[[], str]) -> Iterator[None]:
             is_unwinding = True
             raise KeyboardInterrupt
 
+    # Only SIGINT is set here. The program's entry point hands SIGTERM to whichever handler SIGINT has.
     previous = signal.signal(signal.SIGINT, unwind)
     try:
         yield
@@ -87,6 +89,7 @@ def progress_line() -> Iterator["ProgressCallback"]:
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     is_hidden = not sys.stderr.isatty()
     display = Display(*columns, console=shared_console(), transient=True, disable=is_hidden, get_time=now_s)
+    # These contexts nest, so a Ctrl-C caught by this one also ends any search that begins inside it.
     with ctrl_c_stops(Stop()), display:
         task = display.add_task("preparing")
 

@@ -49,6 +49,7 @@ class Difference:
         # These go on at another site or under other ids, so they must not run here, even if they have started.
         self.superseded = [job for job in plan.get("superseded", ()) if job in record.jobs and job not in self._planned]
         for job in plan["jobs"]:
+            # Once the plan is begun, only the jobs that earlier batches deferred are left to classify.
             if not record.is_begun or (job["job"] not in record.jobs and job["job"] not in self.skipped):
                 self._classify(job, free_places)
 
@@ -90,6 +91,8 @@ class Difference:
             if entry.nodes != job["nodes"] and not self._is_binding:
                 raise RefusedError(f"job {job_id!r} is running on other nodes than the new plan gives it; replan again")
             return
+        # The status is None if the job never started, "0" if it succeeded, and else it failed or was killed.
+        # `is_retry` marks a job that the replan means to run again after a failure.
         elif entry and entry.status() is not None and (entry.status() == "0" or not job["is_retry"]):
             return  # it has ended since the plan was made
         if parent_failed:
@@ -104,9 +107,11 @@ class Difference:
 
         A job that needs a longer wall time cannot stay, since a user may not raise a time limit.
         """
+        # A `request` is a digest of the job's batch options and its command.
         if entry.request != job["request"] or entry.walltime_s < job["walltime_s"]:
             return False
         begin_s = self._origin_s + job["begin_s"]
+        # A job that is to begin as the plan does may keep an earlier start time.
         is_same = abs(entry.begin_s - begin_s) < _SAME_START_S or (job["begin_s"] == 0 and entry.begin_s < begin_s)
         for kind in ("after_any", "after_ok"):
             dependencies = set(self.dependencies_of(job, kind))

@@ -73,6 +73,7 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
     if _fits(alone):
         return f"it fits alone, but not with the other jobs {goal}"
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    # The range of the nodes' limits, or a single figure if they are all the same.
     limits_c = " to ".join(dict.fromkeys([f"{nodes.limit_c.min():g}", f"{nodes.limit_c.max():g}"]))
     uncapped = tuple(replace(site, power_cap_w=Signal.constant(np.inf)) for site in cluster.sites)
     any_inlet = tuple(replace(site, inlet_limit_c=np.inf) for site in cluster.sites)
@@ -90,6 +91,8 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
 def _fits(campaign: Campaign) -> bool:
     """Return whether a very short search finds a valid schedule, at the default or the most permissive settings."""
     candidates = []
+    # There are several defaults if the job can be cut in several ways to meet a wall time limit. `has_modes` allows
+    # other widths, variants and sites, and the most permissive settings also give the most cooling.
     for lowering in lowered_defaults(campaign):
         default_settings = replace(lowering.settings, has_modes=has_modes(campaign))
         for settings in (default_settings, most_permissive(campaign, default_settings)):

@@ -42,18 +42,19 @@ def roll_out(context: SolveContext, stop: Stop) -> Schedule:
     scenario = Scenario(campaign, baseline.replay, _CONTROL_OPTIONS, Disturbances())
     jobs = scenario.config.jobs
     policy = context.options.policy or Policy.read()
+    # `jobs` are the batch jobs, and each has its own range of `points`. This is the least speed in each range.
     least_speeds = np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"])
     most_slots = np.ceil(jobs["work_s"] / least_speeds / campaign.slot_s)
-    # A batch of one run, with a log that has room for every slot of every job.
+    # A batch of one run, with the seed [0] and a log that has room for every slot of every job.
     # `states` is what the simulator knows, and `memories` what the controllers know.
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_on_threads([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
         return _fall_back(baseline, "the time ran out")
     policy_plan = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
-    if (
-        not policy_plan.replay.valid
-    ):  # in the simulation, a job that has waited too long for power or cool air starts anyway
+    # The pulses may break a limit: in the simulation, a job that has waited too long for power or cool air starts
+    # anyway. `usable_part` leaves out the jobs that break a rule which the search cannot repair.
+    if not policy_plan.replay.valid:
         # Creating an annealer drops the segments that break a limit and inserts them again. No annealing is needed.
         repaired = Annealer(instance, [from_schedule(instance, policy_plan.usable_part())], 1, context.rng, stop).best
         policy_plan = Evaluated.of(campaign, to_schedule(instance, repaired.placed))

@@ -127,6 +127,7 @@ def _makespans(best: Best) -> Proposals:
     """
     longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
     yield replace(best().settings, minimises_makespan=True)
+    # If planning for the makespan alone did not win, try limits that are shares of the old makespan.
     if longest_s > 0 and not best().settings.minimises_makespan:
         for share in PROPOSALS.makespan_shares:
             yield replace(best().settings, makespan_s=share * longest_s)
@@ -168,7 +169,9 @@ def _with_lower_die_limit(campaign: Campaign, found: SettingsResult, share: floa
 
 def _wear(campaign: Campaign, best: Best) -> Proposals:
     """Propose charging hot operating points for their wear, and then one clock for each job, against thermal cycles."""
+    # If the full weight brings no gain, a lighter one is tried.
     if not (yield replace(best().settings, wear_weight=campaign.weights.wear)):
         yield replace(best().settings, wear_weight=campaign.weights.wear * PROPOSALS.light_wear_share)
+    # If the shortest pulse fills the horizon, every job keeps one clock already.
     if campaign.pulse_slots < campaign.slots:
         yield replace(best().settings, is_steady=True)

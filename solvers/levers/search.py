@@ -78,15 +78,15 @@ class _SettingsSearch:
                 self._solve_default(stop.stage(params.on_time_share if is_on_time else params.default_share))
         else:
             self._solve_default(stop.stage(params.default_share) if proposers or has_modes(self._campaign) else stop)
+        # `start` is a given schedule to start from, with the settings that it uses, or None.
         if start and start.plan.rank() < self.best_result().plan.rank():
             self._best_result = start
         if has_modes(self._campaign) and not self._is_over(stop):
             lowered = lower(self._campaign, replace(self.best_result().settings, has_modes=True))
             stage = stop.stage(params.modes_share if proposers else 1.0, reserve_s=self._finishing_s)
             self._solve(lowered, self._context_of(lowered, self.best_result().lowered_schedule), stage)
-            self._best_result = self.best_result()._replace(
-                settings=lowered.settings
-            )  # other levers may need the modes
+            # The modes stay allowed even if they gained nothing, since other levers may need them.
+            self._best_result = self.best_result()._replace(settings=lowered.settings)
         if proposers:
             self._try_proposals(deque((proposals, None) for proposals in proposers), stop)
 
@@ -203,5 +203,6 @@ class _SettingsSearch:
 
 def _can_be_priced(campaign: Campaign) -> bool:
     """Return whether the Lagrangian bound's dual prices are a fair guide to a lowered campaign."""
+    # A job's extras are its settings for levers. Apart from its widths, each job must have the defaults.
     has_only_widths = all(own._replace(widths=()) == NO_EXTRAS for own in campaign.jobs.extras.values())
     return has_only_widths and set(campaign.levers) <= _PRICED_LEVERS

@@ -57,6 +57,7 @@ class Program:
     """A Pyomo model converted to a sparse matrix, which can be solved many times with some variables fixed at zero."""
 
     def __init__(self, builder: ModelBuilder) -> None:
+        # This is set if a constraint without variables was false. Pyomo cannot hold such a row, so HiGHS never sees it.
         self._is_contradicted = builder.is_contradicted
         self._column = {id(variable): column for column, variable in enumerate(builder.variables)}
         self._low, self._high = _bounds([variable.bounds for variable in builder.variables])

@@ -30,6 +30,7 @@ class MilpIncumbent(ExactIncumbent):
         began_s = time.monotonic()
         evaluated = self.check(to_schedule(self.campaign, assignments))
         self.replay_s = time.monotonic() - began_s
+        # `check` has replayed the schedule and, if it is valid and the best so far, kept it and sent it to the planner.
         if evaluated is self.best:
             self.assignments = list(assignments)
         return evaluated.replay.valid

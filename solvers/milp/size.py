@@ -49,6 +49,7 @@ def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
     for site, site_model in enumerate(site_models):
         # A die or an inlet that can overheat takes rows in every slot, which hold the power of every group.
         groups = sum(len(pool.groups) for pool in pools if pool.site == site)
+        # `die_binds` marks the nodes, and `inlet_binds` the racks, that some schedule could take over their limit.
         heat_limits = int(site_model.die_binds.sum() + site_model.inlet_binds.sum())
         cells -= campaign.slots * heat_limits * (1 + groups // FULL_MODEL.couplings_per_cell)
     earliest, latest = time_windows_of(campaign, modes, finish_by_s)

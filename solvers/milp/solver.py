@@ -21,6 +21,7 @@ def solve(context: PlanContext, stop: Stop) -> None:
     """
     incumbent, default_context = context.incumbent, context.default_context
     backfilled = to_schedule(default_context.instance, default_context.backfiller.best_solution().placed)
+    # `context.start` is the given schedule, or None. The backfilled one does not replace it on a tie.
     incumbent.update(context.default_lowering.lift(backfilled), wins_ties=context.start is None)
     if not incumbent.is_gap_closed:
         search_exactly(search_for(incumbent.campaign), incumbent, default_context, stop, "milp")

@@ -56,12 +56,14 @@ def _has_flow_structure(reduction: Reduction) -> bool:
     """Return whether the reduction is exact, no job waits for another, and each node holds a fixed number of jobs."""
     if not reduction.is_exact or any(reduction.campaign.jobs.after):
         return False
+    # A group `counts_gpus` if how many jobs a node holds depends on which jobs they are.
     return not any(group.counts_gpus for group in reduction.groups)
 
 
 def _is_flow_model_small(reduction: Reduction) -> bool:
     """Return whether the flow model keeps to its size limits. Each group and each power cap takes a row a slot."""
     slots_in_use = (reduction.last_start + reduction.duration_slots).max()
+    # `cap_headrooms_w` has an entry for each site whose cap can bind.
     rows = (len(reduction.groups) + len(reduction.cap_headrooms_w)) * slots_in_use
     if rows > FLOW.most_rows:
         return False

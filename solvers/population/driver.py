@@ -46,11 +46,13 @@ def search_packings(
     """
     instance, threads = context.instance, context.threads
     progress(Progress("packing"))
+    # `entries_within` limits the size of the model's table of window costs by the time that is left.
     config = PopulationConfig(method, context.options, context.dual_prices, entries_within(stop), _latest_end(context))
     model = config.model_of(instance, threads, stop)
     if model is None or not model.is_placeable.any():
         return None
     state = fitted_to(model, _first_state(context, model, seeds, rng, stop), threads, stop)
+    # `scheduler` is the address of a Dask scheduler, whose workers each evolve an island of the population.
     if context.options.scheduler is not None:
         from pulseplan.solvers.population.islands import evolve_islands
 
@@ -62,6 +64,7 @@ def _latest_end(context: SolveContext) -> int | None:
     """For the makespan, return a slot past which no window is of use, if a baseline shows one."""
     if not context.instance.problem.minimises_makespan:
         return None
+    # With this objective, a score's value is the makespan in slots.
     on_time_makespans = [each.score.value for each in context.backfiller.solutions.values() if each.score.is_on_time]
     return math.ceil(_MAKESPAN_ALLOWANCE * min(on_time_makespans)) if on_time_makespans else None
 
@@ -84,4 +87,5 @@ def _first_state(
     if context.start_from is not None:
         starts.append(from_schedule(instance, context.start_from))
     starts += [seed.placed for seed in seeds]
+    # The first argument is the search's seed. `no_genes` is the empty packing, which fitting turns into the greedy one.
     return State(int(rng.integers(2**63)), packings=np.stack([model.no_genes(), *map(model.genes_of, starts)]))

@@ -107,6 +107,7 @@ class Search(ABC):
         self.generation += 1
         rng = np.random.default_rng([self.seed, self.generation])
         params = self.missing
+        # The penalties are stored with the modes, so if they have changed, the device needs those again.
         if self.model.set_missing_penalties(params.overload_power if self.is_overloaded() else params.power):
             self.device.update("modes", slice(0, len(self.model.arrays.modes)))
         if self._make_generation(self.chooser.draw(self.leader, rng), rng, give_up):
@@ -125,6 +126,7 @@ class Search(ABC):
         """Make the windows that these segments have in `genes` cost more from now on."""
         for number in failed.tolist():
             mode, _, start, end = genes[number].item()
+            # The model returns the slice of its costs that has changed, and the device copies that.
             self.device.update("costs", self.model.penalise(number, mode, start, end))
 
     def _saved_failures(self) -> Array:
@@ -148,7 +150,10 @@ class Search(ABC):
         give_up: Callable[[], bool] = lambda: False,
         aversion: Array = NO_AVERSION,
     ) -> Array:
-        """Run [stretch, row] tasks on the parents and children in `packings`, and return outcomes of that shape."""
+        """Run [stretch, row] tasks on the parents and children in `packings`, and return outcomes of that shape.
+
+        A row is one individual or ant. `aversion` is the cost that ants add to a choice for its lack of pheromone.
+        """
         launch = Launch(
             tasks.ravel(), stretches.candidates, stretches.sought, stretches.counted_at, aversion, *packings
         )
@@ -161,6 +166,7 @@ class Search(ABC):
         params = self.annealing
         tasks = stretches.tasks_for(rows, rng)
         sizes = self.model.arrays.segments["size"]
+        # These four are [stretch, 1], so that they broadcast over the rows.
         counts = np.array([len(own) for own in stretches.members])[:, None]
         mean_sizes = np.array([sizes[own].sum() for own in stretches.members])[:, None] / counts.clip(1)
         misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
@@ -173,6 +179,7 @@ class Search(ABC):
         # The factor, out of ONE, that leads from the first temperature to the last in equal steps.
         tasks["cooling"] = ONE * (params.last_temperature / first_temperature) ** (1 / (TEMPERATURES - 1))
         even_counts = counts ** (1 - params.evenness) * counts.mean() ** params.evenness
+        # A task makes this many moves at each of its TEMPERATURES steps.
         tasks["moves"] = np.ceil(moves * min(self.generation / params.ramp, 1) * even_counts / TEMPERATURES)
 
         scarcity = params.most_host_scarcity * self.model.unit_host_cost
@@ -200,7 +207,8 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     nothing = model.no_genes()
     whole = StretchChooser(model).whole(nothing, rng)
     tasks = whole.tasks_for(len(donors), rng).ravel()
-    # Each task starts from the empty packing, and crosses the whole of a donor into it.
+    # Each task starts from the empty packing, which follows the donors in `parents`, and crosses the whole of a donor
+    # into it. That takes the genes that start before `end_crossed`.
     tasks["mother"] = len(donors)
     tasks["father"] = np.arange(len(donors))
     tasks["end_crossed"] = tasks["end"] + 1
@@ -223,6 +231,7 @@ def _worth_starting_from(model: WindowModel, packings: Array, outcomes: Array) -
     sizes = model.arrays.segments["size"] * model.is_placeable
     missing = ((packings["mode"] == NONE) * sizes).sum(axis=1)
     costs = outcomes["cost"] + missing  # each missing segment at its typical cost
+    # NOT_RUN in place of a penalty marks a task that was never started.
     nearly_complete = (missing <= params.overload_share * sizes.sum()) & (outcomes["missing_penalty"] != NOT_RUN)
     most_cost = (
         costs[nearly_complete].min() + params.excess_cost_share * sizes.sum() if nearly_complete.any() else np.inf

@@ -67,6 +67,7 @@ class StretchChooser:
         self._model = model
         segments, problem = model.arrays.segments, model.instance.problem
         self._slots = problem.slots
+        # Where each segment's range begins: its earliest start, less the longest time to send its data in any mode.
         self._firsts = segments["first_start"] - np.maximum.reduceat(
             model.arrays.modes["lead_slots"], segments["first_mode"]
         )
@@ -130,6 +131,7 @@ class StretchChooser:
     ) -> Stretches:
         """Collect the candidates and members of the stretches with these first and end slots."""
         is_placed = leader["mode"] != NONE
+        # A missing segment is treated as if it took only the slot in which it is sought.
         counted_at = np.where(is_placed, leader["start"], sought)
         firsts = np.where(is_placed, leader["start"] - self._model.arrays.modes["lead_slots"][leader["mode"]], sought)
         ends = np.where(is_placed, leader["end"], sought + 1)
@@ -163,6 +165,7 @@ def _depths(segments: Array, relatives: Array) -> Ints:
     depths = [0] * len(segments)
     numbers = relatives.tolist()
     for number, (first, end) in enumerate(segments[["first_parent", "first_child"]].tolist()):
+        # Segments are numbered parents first, so the parents' depths are already known.
         if end > first:
             depths[number] = 1 + max(depths[parent] for parent in numbers[first:end])
     return np.array(depths)

@@ -47,6 +47,7 @@ def read_pbs(text: str, source: Source) -> Trace:
         if entry["type"] not in _RUN_ENDED or job_id.endswith("[]"):
             records.append(Record(skip=Skip.NOT_A_JOB))
             continue
+        # The pattern has a group for each way to quote a value, and at most one of them is filled.
         attributes = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(entry["attributes"])}
         keys.update(attributes)
         try:
@@ -80,6 +81,7 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
     # The wall time used is sampled, so it can be 0 for a job that held its nodes for minutes.
     used_s = duration_s(attributes.get("resources_used.walltime", "")) or nan
     return Record(
+        # An array's subjob 123[4] becomes 123_4.
         id=re.sub(r"\[(\d+)\]$", r"_\1", job_id),
         submit_s=first_known(instant_s("ctime"), instant_s("qtime")),
         runtime_s=first_known(used_s, instant_s("end") - start_s),
@@ -91,6 +93,7 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
         gpus=first_known(*gpus, requested(*_GPU_KEYS)),
         user=attributes.get("user", ""),
         app=attributes.get(app_key or "", ""),
+        # Records with the same `run` tell of one execution, and are counted once. An empty one matches no other.
         run="" if isnan(start_s) else f"{job_id} {start_s}",
     )
 
@@ -101,6 +104,8 @@ def _total(request: str, keys: tuple[str, ...]) -> float:
     With no keys, count the request's chunks.
     """
     amounts = []
+    # Torque may end a request with a modifier such as #shared. A chunk begins with its number of copies, or else with a
+    # host's name or a resource, and then counts once.
     for chunk in filter(None, request.partition("#")[0].split("+")):
         parts = chunk.split(":")
         copies = first_known(_amount(parts[0]), 1)

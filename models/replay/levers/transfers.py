@@ -59,6 +59,8 @@ class Data:
     def violations(self, runs: list[JobRun]) -> Iterator[Violation]:
         """Check the transfers against the links, and each run against its data's arrival and its site's storage."""
         yield from self._check_sending()
+        # By site: the start, end, gigabytes and job of each stay of data in storage. Only what a job brings from
+        # elsewhere counts, and only while the job runs.
         stored: dict[int, list[tuple[float, float, float, int]]] = defaultdict(list)
         for run in runs:
             if run.draws and (extras := self._campaign.jobs.extras_of(run.job)).data_gb:
@@ -92,6 +94,7 @@ class Data:
 
     def _check_sending(self) -> Iterator[Violation]:
         cluster, jobs = self._campaign.cluster, self._campaign.jobs
+        # By link: the start, end, gigabytes a second and job of each transfer.
         rates: dict[int, list[tuple[float, float, float, int]]] = defaultdict(list)
         for job, own in self._transfers.items():
             for source, target, start_s, end_s, size_gb in own:

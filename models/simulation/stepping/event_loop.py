@@ -55,6 +55,7 @@ def _advance_one(world: World, config: ControlConfig, state: State, memory: Memo
     if not run.is_begun:
         _begin(world, config, state)
     elif run.needs_action != NONE:
+        # The action is the level and the length of the segment's next pulse.
         apply_action(config, memory, run.needs_action, state.order[0], state.order[1])
     while not run.is_over and not halt[0]:
         if run.needs_action == NONE:
@@ -84,11 +85,13 @@ def _begin(world: World, config: ControlConfig, state: State) -> None:
         air_c = constants.resting_air_c + state.drift_k[constants.site, 0] + node.offset_k
         node.sink_c = air_c + node.r_k_per_w * constants.idle_w + constants.initial_heat_k
         node.die_c = node.sink_c + node.r_fast_k_per_w * constants.idle_w
+        # The ageing rate is cached for the temperature `ageing_c`. No die has this one, so the first step computes it.
         node.ageing_c = -math.inf
         add_to_rainflow(world.setting[0], node, state.stacks[index], node.die_c)
         for tick in range(len(state.sinks_c)):
             state.sinks_c[tick, index] = node.sink_c
     for number in range(len(state.segments)):
+        # A segment begins as BLOCKED, and `waits` counts the segments that it still waits for.
         if state.segments[number].status == BLOCKED:  # training marks all but one segment as ended
             run.unended += 1
             if state.segments[number].waits == 0:
@@ -101,6 +104,7 @@ def _take_events(world: World, config: ControlConfig, state: State, memory: Memo
     run.must_decide = run.is_tick
     if run.is_tick:
         machine_room.set_supply_air(world, state)
+    # `run.failure_s` is when a node fails. It is inf if none will, or once that has happened.
     if run.now_s >= run.failure_s - TOLERANCE:
         batch.fail_node(world, config, state)
     if run.now_s >= run.next_start_s - TOLERANCE:
@@ -166,10 +170,13 @@ def _account(world: World, state: State, step_s: float) -> None:
     hour = min(int(run.now_s / HOUR_S), state.price_factors.shape[1] - 1)
     for index in range(len(state.sites)):
         site, slot = state.sites[index], world.slots[index, run.slot]
+        # `cooling` is the watts of cooling for each watt of the nodes at the planned supply. The empty cluster is
+        # counted at `usual_cooling`, which is that at the site's own supply.
         facility_w, empty_w = site.power_w * (1 + slot.cooling), slot.empty_w * (1 + slot.usual_cooling)
         added_j = (facility_w - empty_w) * step_s
         total_w += facility_w
         run.energy_j += added_j
+        # The rates are for a kWh, so these two sums must later be divided by the joules in one.
         run.cost += added_j * slot.price * state.price_factors[index, hour]
         run.carbon += added_j * slot.carbon * state.price_factors[index, hour]
         if site.power_w > slot.cap_w + TOLERANCE and step_s > 0:

@@ -59,6 +59,7 @@ def thermal(
         destination.check([plot.name])
     all_series = read_logs(logs, options.log_options(interval, columns, mapping, timezone), ("power", "temperature"))
     fits, refused = _fit_each(all_series, gpu)
+    # This is the fit of highest thermal resistance, with its margin widened to cover all the other GPUs.
     worst = for_profile(fits)
     written = write_fleet(fits, document, refused) if document else []
     if plot:
@@ -134,6 +135,7 @@ def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) 
             name += f" of {worst.series.node_name}"
         lines.append(f"A profile takes the figures of {name}, and this margin covers all {len(fits):,}.")
     lines.append(f"Plan with limit_c at least {worst.margin_c} K below the GPU's real limit.")
+    # Without inlet readings, the fit's `base_c` stands for the temperature of the air.
     if not worst.series.has_inlet:
         lines.append(
             f"The fit implies air of {worst.figures.base_c:.1f} C; supply_c plus inlet_offset_c should reach that."

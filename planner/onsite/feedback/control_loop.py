@@ -54,6 +54,7 @@ class ControlLoop:
         self._config, self._limits = self._read_config(self._settings)
         self._memory = new_memory(self._config)
         self._claim = layout.CLAIM.blank()
+        # The timetable lies in a subfolder of the export's folder.
         folder = self._path.parents[1]
         self._policy = self._read_policy(folder / "policy.npz")
         claims_path = folder / COMMON / f"power-{self._settings['site']}.json"
@@ -66,6 +67,7 @@ class ControlLoop:
 
     def _read_config(self, settings: dict[str, Any]) -> tuple[layout.ControlConfig, list[str]]:
         try:
+            # A replan counts from its own start, so the last argument shifts its times onto this loop's clock.
             return read_config(self._path, settings, settings["origin_s"] - self._origin_s)
         except (KeyError, TypeError, ValueError) as error:
             raise RefusedError(
@@ -112,18 +114,21 @@ class ControlLoop:
         """Return what the job's nodes are to do now, or None while it waits to be admitted under the limits."""
         now_s = time.time() - self._origin_s
         control = self._memory.controls[0]
+        # Ticks count from the start of the plan in force, which after a replan is not `_origin_s`.
         tick = math.floor((now_s + self._origin_s - self._settings["origin_s"]) / self._config.tuning[0].tick_s)
         is_waiting = self._setpoint is None
         # It decides at each tick, and as soon as a pulse has lasted long enough for the clock to change.
         must_decide = tick != self._tick or control.at_s < control.held_until_s <= now_s
         must_exchange = (self._limits or is_waiting) and now_s >= self._exchanged_s + self._claims_file.period_s
         if must_decide or must_exchange:
+            # Until the job is admitted, its controller is reset each time, as if the work began now.
             if is_waiting:
                 controllers.begin(self._config, self._memory, 0, now_s, self._launched_s)
             if must_decide or is_waiting:
                 self._tick = tick
                 self._decide(readings, now_s)
             else:
+                # Between decisions the state is only brought up to date. NaN stands for no report of progress.
                 controllers.update_state(self._config, self._memory, 0, now_s, math.nan)
             self._exchanged_s = now_s
             if grant := self._grant(now_s):
@@ -141,6 +146,7 @@ class ControlLoop:
         config, memory, tuning = self._config, self._memory, self._config.tuning[0]
         for node, reading in zip(self._settings["nodes"], memory.readings):
             for name, value in readings(node).items():
+                # A name that ends in _at_s is the Unix time of a reading, which is moved to this loop's clock.
                 setattr(reading, name, value - self._origin_s if name.endswith("_at_s") else value)
             # A sensor that the site names, or that has once answered, must go on doing so.
             reading.has_sensor = bool(self._settings["read_temperature"]) or math.isfinite(reading.die_at_s)
@@ -186,6 +192,7 @@ class ControlLoop:
     def _commit(self, grant: Grant) -> None:
         """Settle on an operating point within the grant, and make it the setpoint in force."""
         config, memory = self._config, self._memory
+        # `allowed_w` is what the job may draw now, and `lasting_w` what it may for as long as a new pulse must last.
         index = controllers.commit(config, memory, 0, grant.allowed_w, grant.lasting_w)
         self._held_w = drawn_w(config, memory, config.jobs[0], index)
         fans = {
@@ -197,6 +204,7 @@ class ControlLoop:
 
     def _planned_fan(self, node: str) -> int:
         """Return the fan level that the plan has for a node now."""
+        # Each step is a time in the plan and the level from then on. A node without steps stays at level 0.
         steps = self._settings["fans"].get(node, [(0, 0)])
         now_s = time.time() - self._settings["origin_s"]
         return int(next((level for from_s, level in reversed(steps) if from_s <= now_s), steps[0][1]))

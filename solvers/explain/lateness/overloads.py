@@ -58,6 +58,7 @@ def find_overloads(
         search.overload_of_energy,
     ]
     for index, look in enumerate(kinds):
+        # Each kind of look gets an equal share of the time that is left for it and the kinds after it.
         effort = WorkBudget(LATENESS.overload_cells, stop.stage(1 / (len(kinds) - index)))
         for number in suspects.tolist():
             while search.is_counted[number] and not effort.is_spent:
@@ -91,6 +92,9 @@ class _Search:
             # The charges here and below are rough counts of the elements that the next step processes.
             if not effort.spend(len(self.is_counted) // (1 if rounded else 10)):
                 break
+            # Side-by-side counts round all sizes by this job's own, so that leftovers too small for it are not free
+            # capacity. Each count has a `demand` by segment and a `capacity` by slot, and a `key` that equal ones
+            # share.
             counts = group.side_by_side_counts(number) if rounded else group.gpu_counts(number)
             for count in counts:
                 starts = [
@@ -104,6 +108,7 @@ class _Search:
 
     def overload_of_energy(self, number: int, effort: WorkBudget) -> _Interval | None:
         """Look near this job for an interval in which jobs need more energy than the power cap lets through."""
+        # `_indices_near` goes backwards, so on the reversed list it gives this job's due time and later ones.
         ends = self._ends[::-1]
         ends = ends[_indices_near(int(np.argmax(ends == self.due[number])))]
         for group in self._groups_of(number, effort):
@@ -135,6 +140,7 @@ class _Search:
         when = f"from {windows.seconds(interval.start)} to {windows.seconds(interval.end)}"
         if np.any(self.owner[interval.numbers][interval.needs > 0] != interval.numbers[interval.needs > 0]):
             when += ", with the jobs that they wait for,"
+        # `job_order` turns a segment number into the job's index in the campaign.
         overload = Overload(
             jobs=tuple(windows.instance.campaign.jobs.ids[job] for job in np.sort(windows.instance.job_order[owners])),
             least_late_jobs=max(len(owners) - int(most_on_time), 1),
@@ -203,6 +209,7 @@ class _Search:
         members = np.flatnonzero(self.is_counted & group.is_confined)
         tolerance = self.windows.tolerance
         earliest, due = self.windows.earliest[members], self.due[members]
+        # `group.spare_w` is [site, slot]: the watts that the cap leaves for jobs. The 0 serves an end at the horizon.
         spare_w = np.append(group.spare_w.sum(axis=0), 0.0)
         worst, most_excess = None, 0.0
         for start, end in intervals:
@@ -212,6 +219,8 @@ class _Search:
             if not effort.spend(len(members) // 10 + 10 * len(near) + int(end - start)):
                 break
             inside = np.minimum(due[near], end) - np.maximum(earliest[near], start)
+            # The arguments are the slots of each job's time window inside and outside the interval. The result, like
+            # the capacity, is in watt-slots.
             needs = group.least_energy(members[near], inside, due[near] - earliest[near] - inside + tolerance)
             capacity = spare_w[start : int(end)].sum() + spare_w[int(end)] * (end % 1)
             if (excess := needs.sum() - capacity * _ROUNDING**2) <= 0:
@@ -224,7 +233,8 @@ class _Search:
 def _indices_near(index: int) -> list[int]:
     """Return indices from `index` back to 0, at growing distances.
 
-    They are rounded to multiples of powers of two, so that neighbouring jobs try the same ones.
+    They are rounded to multiples of powers of two, so that neighbouring jobs try the same ones. For each power, they
+    are the last two multiples up to `index`: 13 gives 13, 12, 10, 8 and 0.
     """
     rounded = (((index >> bits) - back) << bits for bits in range(index.bit_length() + 1) for back in (0, 1))
     return sorted({each for each in rounded if each >= 0}, reverse=True)

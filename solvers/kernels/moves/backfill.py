@@ -74,6 +74,7 @@ def backfill(
             queue[tail] = arrivals[0].number
             tail += 1
             arrival_count = drop_first(arrivals, arrival_count)
+        # `seen` is the next position to look at. The `waiting` segments that were passed over gather from `head` on.
         waiting, seen = 0, head
         while seen < tail and waiting < BACKFILL_DEPTH:
             number = queue[seen]

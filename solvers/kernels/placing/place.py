@@ -115,6 +115,7 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
     end = assignment.end
     if params.may_extend:
         end = min(params.limit, assignment.start + problem.segments[number].most_slots)
+    # The pulses may run past the present end only for as long as all the chosen nodes have room.
     end = chosen_until(profile.fits, scratch.masks, mode, problem.pools[mode.pool], assignment.end, end)
     value = fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)
     return value if value != FAILED else place_earliest(problem, profile, placed, scratch, number)
@@ -133,6 +134,7 @@ def _take_window(
     assignment.mode = window.mode
     assignment.start = window.start
     assignment.end = window.end
+    # Without an anchor, any node that has room throughout the window may be chosen. With one, only the anchor may.
     if window.anchor == NONE:
         find_free(profile.fits, scratch.masks, mode, pool, window.start, window.end)
     else:
@@ -143,6 +145,7 @@ def _take_window(
     warm_slot = window.start
     for slot in range(window.start, window.end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
+        # The site's first rack stands for all of them in finding the warmest slot.
         if profile.air[slot, INLET_C, pool.first_rack] > profile.air[warm_slot, INLET_C, pool.first_rack]:
             warm_slot = slot
     hottest = point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, window.pace)

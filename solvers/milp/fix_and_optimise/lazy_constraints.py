@@ -52,6 +52,8 @@ def violated_constraints(
             node_w, hottest_w = fixed_load.added_w(
                 assignment.job, rows, columns, assignment.mode.gpu_w[assignment.levels, None]
             )
+            # `node_w` and `hottest_w` are [slot, node] over the assignment's own slots and nodes. Summing over the
+            # slots leaves [limit, node]: the effect through each node's rack, and that on the limit's own die.
             through_air = (slot_weights[:, rows] @ node_w) * rack_weights[:, fixed_load.rack[columns]]
             direct = (own_k_per_w[:, rows] @ hottest_w) * (node[:, None] == columns)
             effects[:, index] = (through_air + direct).sum(axis=1)
@@ -61,6 +63,8 @@ def violated_constraints(
 def _most_violated(chosen_load: Load, fixed_load: Load, from_row: int) -> list[_LinearLimit]:
     """Return the most violated limits. Where the fixed jobs alone seem to break one, any increase is a violation."""
     limits = []
+    # The cap has one column, the inlets one for each rack, and the dies one for each node. A die is checked at both the
+    # start and the end of each slot.
     for kind in ("cap_w", "inlet_k", "die_at_start_k", "die_at_end_k"):
         before = getattr(fixed_load.spare, kind)
         excess = (np.minimum(before, 0) - getattr(chosen_load.spare, kind))[from_row:]
@@ -83,6 +87,7 @@ def _linear_limit(load: Load, kind: str, row: int, column: int, spare: float) ->
         )
     if kind == "inlet_k":
         return _LinearLimit(spare, load.warming_k_per_w[column], is_this_slot, -1, np.zeros(len(is_this_slot)))
+    # At a slot's start the sink has felt only the slots before it, while the die already feels this slot's watts.
     last_heating_row = row - 1 if kind == "die_at_start_k" else row
     slots_ago = last_heating_row - np.arange(len(is_this_slot))
     decay = load.decay[column]

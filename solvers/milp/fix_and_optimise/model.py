@@ -47,6 +47,7 @@ class NeighbourhoodModel:
         Constraints are needed only in slots where an assignment starts or the fixed load grows. Duplicates, as for
         nodes that the same assignments use, are added once.
         """
+        # The indices of the assignments that use each node, by the node's column in `fixed_load`.
         users: dict[int, list[int]] = defaultdict(list)
         for index, assignment in enumerate(self.assignments):
             if assignment.mode.pool.site != fixed_load.site:
@@ -57,6 +58,7 @@ class NeighbourhoodModel:
             [(assignment.first, assignment.end, assignment.job) for assignment in self.assignments]
         ).T
         gpus, origin = self._campaign.jobs.gpus_per_node[job], fixed_load.slots.start
+        # An ordered set of constraints, each as the assignments that run together and the GPUs left for them.
         rows: dict[tuple[tuple[int, ...], int], None] = {}
         for column, listed in users.items():
             if job[listed[0]] == job[listed[-1]]:  # only one job wants the node, since a job's are listed together
@@ -64,6 +66,7 @@ class NeighbourhoodModel:
             candidates = np.array(listed)
             free = fixed_load.free_gpus[:, column]
             slots = np.union1d(first[candidates], origin + 1 + np.flatnonzero(np.diff(free) < 0))
+            # [slot to check, candidate]: whether the candidate runs then. Each of these slots is a possible row.
             running = (first[candidates] <= slots[:, None]) & (slots[:, None] < end[candidates])
             gpus_left = free[slots - origin]
             # A row is implied by the next if that has all its assignments, and no more GPUs left.
@@ -90,7 +93,10 @@ class NeighbourhoodModel:
                     self._builder.require("precedence", self._sum(own) <= self._sum(before))
 
     def limit(self, effects: Floats, spare: float) -> None:
-        """Add a lazy constraint: the `effects` of the chosen assignments add up to at most `spare`."""
+        """Add a lazy constraint: the `effects` of the chosen assignments add up to at most `spare`.
+
+        `effects` has what each assignment adds to one temperature or to the site's power, in K or kW like `spare`.
+        """
         involved = np.flatnonzero(effects > _NEGLIGIBLE).tolist()
         self._builder.require("limit", self._sum(involved, effects) <= max(spare - _MARGIN, 0.0))
 
@@ -113,6 +119,7 @@ class NeighbourhoodModel:
         solution = program.solve(limits, start=values).solution
         if solution is None:
             return None
+        # The assignments' variables are the first columns. One for the last finish may follow, and is ignored.
         return [assignment for assignment, value in zip(self.assignments, solution, strict=False) if value > 0.5]
 
     def _sum(self, indices: Sequence[int], weights: np.ndarray | None = None) -> Expression:

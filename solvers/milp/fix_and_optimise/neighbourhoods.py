@@ -105,6 +105,7 @@ class WorkingSolution:
         """Return the seed, some of its parents and children, and some jobs in a window to which it could move."""
         earliest, latest = self._span(seed, [], seed not in self.assignments)
         first = int(rng.integers(earliest, max(math.ceil(latest) - self._top_speed_slots[seed], earliest) + 1))
+        # The window is that of a random start, at a speed somewhat below the top, with a slot more on either side.
         others = rng.permutation(
             self.during(slice(first - 1, first + 1 + int(1.3 * self._top_speed_slots[seed])))
         ).tolist()
@@ -114,6 +115,7 @@ class WorkingSolution:
         jobs = list(
             dict.fromkeys([seed, *rng.permutation(relatives).tolist()[: FIX_AND_OPTIMISE.most_relatives], *others])
         )
+        # The seed is always kept, and how many others are freed with it is drawn.
         return jobs[: 1 + rng.choice(FIX_AND_OPTIMISE.other_job_counts)]
 
     def _span(self, job: int, freed: list[int], may_be_late: bool) -> tuple[int, float]:

@@ -93,8 +93,10 @@ def _share_within_limits(
     """
     nodes = campaign.cluster.nodes
     first_nodes = [node for node, _ in counts]
+    # [rack that is warmed, group of the job]
     k_per_w = site_model.warming_k_per_w[:, site_model.rack[first_nodes]].clip(min=0)
     warming_k = k_per_w @ groups_w.clip(min=0)  # [rack, level]
+    # [rack, level]: the warmest supply air in which the job keeps the rack's inlet within its limit.
     spare_c = (site_model.air_limit_c - site_model.least_warming_k)[:, None] - warming_k
     allowed = (site_model.supply_c[during, :, None] <= spare_c + TOLERANCE).all(axis=1)
     for node in first_nodes:
@@ -107,6 +109,7 @@ def _share_within_limits(
             continue
         rack = site_model.rack[node]
         hottest_w = mode.gpu_w.clip(min=nodes.gpu_idle_w[node])
+        # [level]: the highest sink temperature at which the die keeps its limit, with the other jobs' help added.
         limit_c = (
             nodes.limit_c[node] + TOLERANCE - nodes.r_fast_k_per_w[node] * hottest_w - site_model.least_warming_k[rack]
         )

@@ -129,6 +129,7 @@ def long_pulses(builder: ModelBuilder, number: int, choice: Choice, pulse_slots:
             builder.require("long_pulse", total(steps) <= clocks[level])
         return
     for (slot, level), steps in taken.items():
+        # This is 1 exactly if the job has this clock in this slot and did not have it in the slot before.
         begins = total(steps) - total(taken.get((slot - 1, level), []))
         for later in range(slot + 1, slot + pulse_slots):
             if others := [each for other in levels if other != level for each in taken.get((later, other), [])]:
@@ -149,6 +150,7 @@ def cost_floors(builder: ModelBuilder, choice: Choice) -> None:
 
     The other constraints imply it, but without it the LP lets a cheap window do the work of an expensive one.
     """
+    # The row is divided by the largest cost of a slot, to keep it well scaled. With one clock it would add nothing.
     if (unit := float(np.abs(choice.allocation.slot_cost).max())) and len(choice.allocation.mode.speed) > 1:
         pairs = zip(choice.allocation.windows.each, choice.windows.values(), strict=True)
         floor = total(window.least_cost * taken for window, taken in pairs)
@@ -217,6 +219,7 @@ def lateness(
     if deadline >= campaign.slots:
         return 0, 0
     if len(jobs) > 1:
+        # By the slots of lateness: how many of the jobs are that late.
         counts = {
             slots - deadline: total(each) for slots, each in _windows_by_finish(choices).items() if slots > deadline
         }

@@ -124,6 +124,7 @@ def draws(builder: ModelBuilder, campaign: Campaign, when: tuple[int, int, int],
     node, _, index = when
     running = [visit for visit in visits if visit.step.last_breakpoint >= index]
     found = []
+    # One variable sums the steps that draw more than idle, and the other those that draw less, both in positive kW.
     for family, watts in (("drawn_kw", 1000.0), ("saved_kw", -1000.0)):
         if terms := [count * node_w / watts * step.taken for step, count, node_w in running if node_w * watts > 0]:
             found.append(Draw(node, watts, builder.real(family, when)))

@@ -113,6 +113,7 @@ class LeverModel:
         ]
         pulses = pd.concat([self._fixed_jobs_schedule.pulses.astype(object), new.astype(object)], ignore_index=True)
         for constraints in self._site_constraints:
+            # A cell is a slot and a node, with a binary for each raised fan level. If none is set, the level is 0.
             for cell, flags in constraints.fans.items():
                 levels[cell] = sum(level for level, flag in enumerate(flags, start=1) if read(flag) > 0.5)
         # The fixed jobs' transfers stay as they are.
@@ -124,6 +125,7 @@ class LeverModel:
         schedule = Schedule.from_frame(pulses[[*PULSE_COLUMNS, *labels]]).with_table(
             "transfers", [*sent, *self._transfers.rows(read)]
         )
+        # Trimming drops the slots and pulses that come after a segment's work is done.
         return trimmed(campaign, with_levels(campaign, schedule, levels))
 
     def _maximum(self, name: str, figures: list[Expression]) -> Variable:
@@ -153,6 +155,7 @@ class LeverModel:
         finishes_s = list(self._finishes_s.values())
         is_full_model = len(finishes_s) == len(campaign.jobs)
         yield weights.completion_s * total(finishes_s)
+        # `campaign.weights` are those of a weighted objective only, so the named objective needs its weight of 1 here.
         weight = 1.0 if campaign.objective == "makespan" else weights.makespan_s
         if weight:
             yield weight * self._maximum(

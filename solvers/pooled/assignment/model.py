@@ -56,6 +56,8 @@ class MachineAssignment:
 
     def target(self, instant: int) -> Target:
         """Return the problem of finishing by `instant`, without the pairs that the weighted loads rule out."""
+        # Each slot has one instant for each *tail*, which is how far into its last slot some job finishes, shortest
+        # first. With 4 instants to a slot, instant 9 allows 2 whole slots, and a third to a job with tail 0 or 1.
         slots, tail = divmod(instant, self.grid.instants_per_slot)
         fits = self.can_run & (self.duration_instants <= instant)
         weighted = np.where(fits, self.duration_slots * self.weight, np.inf)
@@ -133,6 +135,8 @@ def _weights(reduction: Reduction, counts: Ints, time_limit_s: float) -> Floats:
     is_integer = np.zeros(len(cost), np.bool_)
     program = Program(cost, np.zeros(len(cost)), np.full(len(cost), np.inf), is_integer, entries, totals)
     relaxed = LpRelaxation(program).solve(time_limit_s, "ipm")
+    # The duals after the first `jobs` are those of the groups' rows. The weights are then scaled to a mean of 1 over
+    # the machines.
     weights = np.ones(groups) if relaxed is None else (-relaxed.duals[jobs:]).clip(min=1e-9)
     return np.asarray(weights * counts.sum() / (weights @ counts))
 
