@@ -186,7 +186,7 @@ def _fit_strides(
 def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings) -> tuple[Array, Ints]:
     """Group the modes whose work costs the same. Returns the groups (CURVE), and the group of each mode."""
     modes, pool = problem.modes, problem.modes["pool"]
-    # A mode's operating points are listed lowest power first, so this is the draw at its last.
+    # A mode's operating points are in order of watts, except in a mode that lists them by memory bandwidth.
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
     top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[_MOST, pool], pools.host_w[_LEAST, pool])
     # Width matters only under the power cap, and the ceiling only where heat binds. Both are rounded, in the job's
