@@ -50,6 +50,7 @@ def known_until_s(signal: Signal) -> float:
 
 def held_steps(signal: Signal) -> Signal:
     """Return a signal that is 1 where a rate has no figure, and 0 elsewhere."""
+    # `held` is such a signal already. If it is None, the rate has figures until its rows end.
     return signal.held or marked_steps(signal, np.zeros(len(signal.times_s), dtype=bool))
 
 

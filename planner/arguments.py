@@ -82,6 +82,7 @@ def check_options(options: Options) -> None:
             raise InputError(f"the {name.replace('_', ' ')} is {rate!r}; give a share from 0 to 1")
     for name in ("knowledge", "seeding", "local_search"):
         check_type(name, getattr(options, name), bool, "give True or False")
+    # With a Dask scheduler the search runs on its workers, so this machine needs no GPU.
     if options.scheduler is None:
         if options.device == "gpu":
             require_gpu()
@@ -147,6 +148,7 @@ def find_controller(campaign: Campaign, name: str | None, weights: str | Path | 
         raise InputError(f"there is no controller {name!r}; {suggest(name, CONTROLLERS)}")
     if (number := CONTROLLERS.index(name)) != LEARNED and weights is not None:
         raise InputError(f"the controller {name} takes no weights; leave them out, or use the controller learned")
+    # FOLLOW only runs the planned pulses. An infinite `min_pulse_s` is how a campaign holds `pulses = false`.
     if number != FOLLOW and campaign.min_pulse_s == math.inf:
         raise InputError(f"the controller {name} runs in the agent, which pulses = false rules out; leave one out")
     policy = read_policy(weights or SHIPPED) if number == LEARNED else None

@@ -21,6 +21,7 @@ from pulseplan.result import Result
 _SCHEDULES = ("schedule.csv", "schedule.parquet")
 _INVALID_SCHEDULE = "invalid-schedule.csv"
 _PREDICTIONS = ("gpu_w", "power_w", "peak_temperature_c")
+# The names of the tables of fans, supply air and transfers that go beside a schedule, such as `schedule.fans.csv`.
 _SCHEDULE_TABLES, _INVALID_TABLES = (
     [table_path(Path(pulses), name).name for name in TABLE_COLUMNS] for pulses in (_SCHEDULES[0], _INVALID_SCHEDULE)
 )
@@ -40,11 +41,14 @@ def write_result(result: Result, destination: Destination, report_worker: Report
     else:
         _set_aside(destination)
         paths = [directory / _INVALID_SCHEDULE] if len(result.replay.pulses) else []
+    # `paths[0]` is the file of pulses, after which the tables are named. An invalid schedule without pulses has
+    # neither.
     tables = {table_path(paths[0], name): table for name, table in result.schedule.tables.items()} if paths else {}
     stale = [directory / name for name in (_INVALID_SCHEDULE, *_INVALID_TABLES, *_SCHEDULE_TABLES)]
     paths += [*tables, directory / "summary.json", directory / "report.html"]
     for done, path in enumerate(paths):
         try:
+            # `replacing` refuses a file that may not be replaced, and afterwards records that this command wrote it.
             with destination.replacing([path.name]):
                 if path in tables:
                     write_table(tables[path], path)

@@ -120,6 +120,7 @@ class Result:
         for name, baseline in summary["baselines"].items():
             saved = baseline["saving"]
             share = saved["share_of_value"] if saved else None
+            # A saving has no share unless both values are positive, and its amount is shown instead.
             rows[f"saving against {name}"] = saved["amount"] if saved and share is None else percent(share)
             rows[f"mean_wait_s of {name}"] = baseline["mean_wait_s"]
         if self.explanation:

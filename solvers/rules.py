@@ -57,5 +57,6 @@ def pulse(context: PlanContext, stop: Stop) -> None:
 
 def _backfilled(context: PlanContext, lowered: Lowered, rule: int) -> Schedule:
     """Backfill a lowered campaign with no clock ceiling, and lift the schedule. A `rule` of NONE is plain EASY."""
+    # This says whether a backfiller compiles a kernel that is not ready, or runs as plain Python until it is.
     compile_here = context.default_context.backfiller.compile_here
     return lowered.lift(Backfiller(lowered.instance, compile_here=compile_here, rule=rule).top_clock().schedule)

@@ -44,6 +44,7 @@ class CampaignDocument:
             for rack, keys in enumerate(self._document["sites"][site]["racks"]):
                 members = (self.nodes.site == index) & (self.nodes.rack == rack)
                 if not np.isnan(values[members]).all():
+                    # The key gets one number if the rack's nodes all agree, and otherwise a list.
                     keys[figure] = one_or_each(merged[members])
 
     def save(self) -> None:

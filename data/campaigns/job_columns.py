@@ -116,6 +116,7 @@ def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) 
             continue
         constraint = _constraint_like(header)
         meant[header] = constraint.columns[0] if constraint else _column_like(header, cluster)
+        # The column is refused only if some row has a value in it and none under the constraint's right name.
         if constraint and (~table.is_blank(header) & _lacks(table, constraint)).any():
             fixes[header] = f"use {' or '.join(map(repr, constraint.columns))} ({constraint.form})"
     report_unread(table, meant, fixes, "carried through but not used")

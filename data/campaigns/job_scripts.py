@@ -30,6 +30,9 @@ def add_time_limits(
         table.refuse(limits_s <= 0, TIME_LIMIT, "is not above 0", "leave it empty for a job without a limit")
     shapes = Shapes(cluster, apps, jobs)  # each job's size and usable nodes, which its script must agree with
     requests_of = cache(_script_requests)
+    # ARRAY_TASK says for which task of its script's array a row stands. PLANNED_DEPENDENCY lists the script's
+    # dependencies that the row's `after` and `after_any` replace. `request_of_row` refuses an array or a dependency
+    # that the row does not account for.
     columns = [name for name in ("script", ARRAY_TASK, PLANNED_DEPENDENCY) if name in jobs.other_columns]
     rows = jobs.other_columns[columns].astype(object).fillna("").to_dict("records") if "script" in columns else []
     for job, cells in enumerate(rows):
@@ -45,6 +48,7 @@ def add_time_limits(
                 ) from None
     if TIME_LIMIT not in table and np.isnan(limits_s).all():
         return jobs
+    # The table may spell the header in another case, and the new column must replace that one.
     others = jobs.other_columns.rename(columns=lambda name: TIME_LIMIT if fold(name) == TIME_LIMIT else name)
     return replace(jobs, other_columns=others.assign(**{TIME_LIMIT: limits_s}))
 

@@ -52,6 +52,7 @@ def resolve_apps(
 
 def _resolve(name: str, section: TypeSection, origin: Origin) -> ResolvedType:
     key = f"node_types.{name}"
+    # TYPE_KEYS are the keys for cores, memory bandwidth and fans, which `with_levers` reads below.
     figures = section.model_dump(exclude_none=True, exclude={"profile", *TYPE_KEYS})
     _refuse_repeated_clocks(section, f"{key}.clocks_mhz", origin)
     profile_apps = {}
@@ -62,6 +63,7 @@ def _resolve(name: str, section: TypeSection, origin: Origin) -> ResolvedType:
         if curves:
             kept = _positions(figures["clocks_mhz"], profile.clocks_mhz or [], f"{key}.clocks_mhz", origin)
             profile_apps = {app: AppCurve(curve.speed[kept], curve.gpu_w[kept]) for app, curve in curves.items()}
+    # A type without GPUs need not give their figures, and gets harmless stand-ins.
     if section.gpus == 0:
         figures = WITHOUT_GPUS | figures
     for figure in TypeFigures.model_fields:

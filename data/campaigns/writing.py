@@ -38,6 +38,7 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     Node types that no rack has are left out.
     """
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    # A type's figures are those of its first node. A rack whose nodes differ from it gets keys of its own.
     types = {
         each.name: {"gpus": each.gpus, "clocks_mhz": each.clocks_mhz.tolist()}
         | {name: float(getattr(nodes, name)[nodes.type == index][0]) for name in _TYPE_FIGURES}
@@ -112,6 +113,7 @@ def _write_site(
         members = np.flatnonzero((nodes.site == index) & (nodes.rack == rack))
         type_name = campaign.cluster.node_types[nodes.type[members[0]]].name
         figures = {figure: one_or_each(getattr(nodes, figure)[members]) for figure in NODE_FIGURES}
+        # A figure that node types do not have, such as the inlet offset, is left out if it is 0.
         own = {figure: value for figure, value in figures.items() if value != types[type_name].get(figure, 0)}
         hosts = hostlist.fold(nodes.names[node] for node in members)
         keys["racks"].append({"name": name, "type": type_name, "nodes": hosts} | own)

@@ -96,6 +96,7 @@ def import_cluster(
 
 
 def _with_gpus(nodes: list[Node], path: Path) -> list[Node]:
+    # `gpus` is None if the listing does not say, and such a node is kept.
     kept = [node for node in nodes if node.gpus != 0]
     if not kept:
         raise InputError(f"{path}: no node has a GPU among its generic resources; check the listing or --partition")
@@ -123,6 +124,7 @@ def _node_type(name: str, model: str, gpus: int | None, to_do: list[str]) -> str
     lines = [f"\n[node_types.{key}]", f"gpus = {gpus}" if gpus else "# gpus = 4  # TODO: the listing does not say"]
     if gpus is None:
         to_do.append(f"gpus of node type {key}, which `scontrol show nodes` would have given")
+    # A node with several GPU models has them joined by "+", and no bundled profile fits it.
     if profile := next((profile for profile in bundled_profiles() if profile in model and "+" not in model), None):
         lines.append(f'profile = "{profile}"  # TODO: published clock sweeps, with assumed heat and host figures')
         to_do.append(f"your own heat, host and app figures for node type {key} (`pulseplan calibrate`)")

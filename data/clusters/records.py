@@ -39,6 +39,7 @@ def parse_records(text: str, path: Path) -> Records | None:
     if len(kinds) > 1:
         raise InputError(f"{path}: it mixes {' and '.join(sorted(kinds))}; save each listing in a file of its own")
     kind = kinds.pop()
+    # scontrol prints `CPUTot` for a node, and no configuration file has that key.
     if kind == "nodes" and "CPUTot=" not in text and _CONFIGURATION.search(text):
         raise InputError(
             f"{path}: this is Slurm's configuration, such as slurm.conf, which does not tell what the nodes have "
@@ -49,6 +50,7 @@ def parse_records(text: str, path: Path) -> Records | None:
     for match, end in zip(starts, [*(match.start() for match in starts[1:]), len(text)], strict=True):
         record = _NOT_KEYS.sub("", text[match.start() : end])
         row: dict[str, str] = {}
+        # The first value of a key is kept. The times come first, since `_PAIR` would cut them at a blank.
         for key, value in (*_TIME.findall(record), *_PAIR.findall(record)):
             row.setdefault(key.lower(), value)
         rows.append(row)

@@ -53,6 +53,7 @@ def splice_into_published(old: pd.DataFrame, new: Series, signal: str, path: Pat
         # Keep the rows before the forecast, and one NaN at its start, which ends the series there.
         known = known.where(known.index < start)[known.index <= start]
     spliced = _spliced(known, new, f"{path}: {signal}")
+    # Only a rate can be marked as having no figure. Any other signal just keeps its value across a gap.
     return spliced if signal in RATES else spliced.dropna()
 
 
@@ -71,6 +72,7 @@ def merge_column(old: pd.DataFrame, series: Series, signal: str, path: Path, *, 
     times = old.index.union(figures.index)
     if not others.empty:
         times = times[times >= _common_start(others, series, signal, path, may_drop_rows)]
+        # Warn of whichever side, the new series or the other columns, ends before the merged table does.
         for names, last, end in (
             (signal, figures.index[-1], figures_end(series)),
             (", ".join(others.columns), others.index[-1], end_of(others.index)),

@@ -77,6 +77,7 @@ def choose_value_column(table: Table, units: Mapping[str, Unit | None], signal: 
     """
     numeric = [header for header in numeric_columns(table) if header in units]
     if name is not None and units:
+        # A part of a name is looked for first among the columns of numbers. A column's whole name always selects it.
         named = [header for header in numeric if _plain(name) in _plain(header)]
         exact = any(_plain(name) == _plain(header) for header in units)
         return match_name(named if named and not exact else list(units), name, f"{table.source}: --column")
@@ -125,6 +126,7 @@ def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: 
         if header in figures:
             continue
         rows = pd.DataFrame({"time": readings, "label": table.text(header, blank="")})
+        # The rows that repeat an earlier row's time under a new label.
         told_apart = rows[rows.duplicated("time") & ~rows.duplicated()]
         # Going back from summer time repeats one hour a year, and a column such as CET/CEST may only tell those two
         # hours apart. So it takes more repeated hours than years to show a second series.

@@ -15,7 +15,9 @@ UNIT_CHOICES = {
 # The size of each unit of energy in kWh, and of each unit of mass in grams.
 _KWH = {"kwh": 1.0, "mwh": 1000.0}
 _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "tonne": 1e6, "tonnes": 1e6, "lb": 453.59237, "lbs": 453.59237}
+# The spellings of a hundredth of a currency, such as `ct`, `eurocent` or `pence`.
 _HUNDREDTHS = re.compile(r"(euro?|us|usd|€)?-?(c|ct|cts|cents?|¢)(€|euro?|usd)?|p|gbx|pence|øre|öre|ore|rp|snt")
+# The code of each currency symbol. It is empty if the symbol does not tell which currency is meant.
 _CURRENCIES = {"€": "EUR", "euro": "EUR", "£": "GBP", "$": "", "kr": "", "kč": "CZK", "zł": "PLN", "currency": ""}
 _CODES = {"eur", "usd", "gbp", "dkk", "nok", "sek", "chf", "czk", "pln", "huf", "ron", "cad", "aud", "nzd", "jpy"}
 _SYMBOLS = {
@@ -55,6 +57,7 @@ _SIMPLE = {
 def unit_in(text: str) -> Unit | None:
     """Return the unit in a text such as `Price [€/MWh]`, `price_eur_mwh` or `temperature_2m (°F)`, if it is certain."""
     folded = _folded(text)
+    # `CO2`, `CO2e` and `CO2eq` are dropped, so that `gCO2eq/kWh` is read as `g /kWh`.
     words = re.sub(r"\s*co2[ .-]?(eq?(?![a-z])\.?)?", " ", folded.replace("_", " "))
     if ratio := _PER_ENERGY.search(words):
         amount, kwh = ratio["amount"].rstrip("."), _KWH[ratio["energy"]]
@@ -62,6 +65,7 @@ def unit_in(text: str) -> Unit | None:
             return Unit("carbon_g_per_kwh", _GRAMS[amount] / kwh)
         if "co2" in folded or "carbon" in folded:
             return None
+        # In `ct EUR/kWh` the amount that was matched is the currency, and the word before it makes that cents.
         in_cents = re.search(r"\b(ct|cents?) $", words[: ratio.start()])
         return _price_unit("ct" if in_cents else amount, bool(ratio["per"].strip()), kwh)
     trailing = _TRAILING.search(folded)

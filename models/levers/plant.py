@@ -42,6 +42,8 @@ class SupplyRange(NamedTuple):
     def unplanned_c(self, slot_s: float) -> Signal:
         """Return the supply that holds where a plan sets none: it returns from the initial set point to the usual."""
         steps = math.ceil(abs(self.usual_c - self.initial_c) / self.step_k(slot_s))
+        # The last step lands on the usual set point, so the ramp gives only those before it. Without a limit on the
+        # ramp, `steps` is 0 and the usual set point holds from the start.
         values_c = np.append(self.ramp_c(self.usual_c, slot_s, min(steps - 1, MAX_SLOTS)), self.usual_c)
         return Signal(np.arange(len(values_c), dtype=np.float64) * slot_s, values_c)
 

@@ -112,6 +112,8 @@ def _check_pulse_lengths(campaign: Campaign, run: JobRun) -> Iterator[Violation]
     least_s = math.inf if on_cpus else campaign.min_pulse_s  # inf allows no change at all
     if not least_s:
         return
+    # The first row of each run of rows at one operating point. A pulse lasts until the next such row, so the last
+    # pulse, which ends with the job's work, may be of any length.
     changes = [next(rows)[0] for _, rows in groupby(run.pulses, key=lambda row: row[1])]
     for pulse, following in pairwise(changes):
         if least_s == math.inf:
@@ -224,6 +226,7 @@ def _check_finish(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
 
 def _check_segments(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
     """Check the job's site, and that each segment stays in that site and within its wall time limit."""
+    # The job's site is that of the first node of its first pulse.
     site = next(iter(run.pulses[0][0].placement.sites))
     if (fixed := campaign.jobs.extras_of(run.job).site) is not None and fixed != site:
         sites = campaign.cluster.sites
@@ -259,6 +262,7 @@ def _check_virtual_machine(campaign: Campaign, run: JobRun) -> Iterator[Violatio
         detail = f"starts at {show(run.start_s)} s; its start is fixed at {show(extras.fixed_start_s)} s"
         yield _violation("fixed_start", run, detail, run.start_s, run.start_s, extras.fixed_start_s)
     for index in {point.node_type for _, point in run.pulses if point}:
+        # A job with infinite `mips` takes whatever its node has.
         if (node_type := campaign.cluster.node_types[index]).mips < extras.mips < math.inf:
             detail = (
                 f"needs {show(extras.mips)} MIPS a core; nodes of type {node_type.name} have {show(node_type.mips)}"

@@ -121,6 +121,7 @@ def run_jobs(campaign: Campaign, schedule: Schedule, shares: Mapping[int, Floats
             runs.append(_run_job(campaign, job, pulses, points, 1.0))
             continue
         for site, share in enumerate(shares[job].tolist()):
+            # A pulse belongs to the site of its first node.
             here = [pulse for pulse in pulses if next(iter(pulse.placement.sites)) == site]
             if here or share:
                 runs.append(_run_job(campaign, job, here, points, share))
@@ -234,6 +235,8 @@ def _pulse_usage(
     if len(nodes) not in dict(extras.widths):  # the other widths that it may take
         nodes = nodes[:width]
     node_type = campaign.cluster.node_types[point.node_type]
+    # Work is counted in seconds on the node type where the job starts, on which it takes `whole_s`. On a type with
+    # another run time, the ratio of the two scales its speed.
     speed_factor = extras.speed_up(len(nodes)) * whole_s / campaign.jobs.runtime_on(node_type.name).item(job)
     return nodes, speed_factor, point.cpu_w * node_type.utilisation(extras)
 

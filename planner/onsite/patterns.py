@@ -23,6 +23,7 @@ def fill_pattern(pattern: str, values: Mapping[str, int | str]) -> str:
             return symbol[0]
         if isinstance(values[letter], int):
             return str(values[letter]).zfill(min(int(width or 0), _MOST_DIGITS))
+        # Slurm reads the result as a pattern again, in which `%%` is a plain percent sign.
         return str(values[letter]).replace("%", "%%")
 
     return re.sub(r"%(\d{0,9})(.)", filled, pattern)

@@ -35,6 +35,7 @@ def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) 
     """Refuse a plan whose fans or supply air nothing will set. Returns the commands of a hook to start, if any."""
     if not plan.get("plant") or options.own_plant or _is_running(folder):
         return {}
+    # A plan is begun once its first batch has been submitted.
     is_begun = Record.read(folder).is_begun
     try:
         if _remembered_options(folder)["own_plant"] and not _given_commands(options):
@@ -55,6 +56,8 @@ def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) 
 def _try_commands(plan: dict[str, Any], commands: Commands) -> None:
     """Run each command once to see that it works. It sets a value that is in force already, so nothing changes."""
     in_force = _values_at(plan, math.inf)
+    # `replaces` is the folder of the plan that this one replaces, if any. A replan is taken to find the settings that
+    # are due by now in force, and any other plan finds the defaults.
     if plan["replaces"]:
         in_force.update(_values_at(plan, time.time() - plan["start"]))
     one_of_each_kind = {kind: (target, value) for (kind, target), value in in_force.items()}
@@ -75,8 +78,11 @@ def lacks_hook(folder: Path) -> bool:
     """Whether a submitted plan has settings still to come, and no hook is running although submit.sh can start one."""
     plan, record, remembered = read_json(folder / PLAN), Record.read(folder), _remembered_options(folder)
     settings = plan.get("plant", [])
+    # `ended_by` is empty unless the plan has been cancelled or replaced.
     if not settings or not record.is_begun or record.ended_by or remembered["own_plant"]:
         return False
+    # A setting is (time, kind, target, value), in order of time. The times count from the plan's `start`, a Unix time,
+    # which submit.sh may have moved by `shift_s`.
     has_commands = {kind for _, kind, _, _ in settings} <= {*remembered["commands"], *plan.get("plant_commands", {})}
     has_more = plan["start"] + record.shift_s + settings[-1][0] > time.time()
     return has_commands and has_more and not _is_running(folder)
@@ -145,6 +151,7 @@ def _taken_over(folder: Path) -> set[Target]:
     """Return the targets that are set by the replan which has replaced this plan, if one has."""
     try:
         successor = Record.read(folder).ended_by
+        # `ended_by` is empty, or CANCELLED, or else the folder of the replan.
         if successor in ("", CANCELLED):
             return set()
         return {(kind, target) for _, kind, target, _ in read_json(Path(successor, PLAN)).get("plant", [])}
@@ -192,6 +199,7 @@ def _set(commands: Commands, kind: str, target: str, value: float) -> None:
 
 def _checked_command(kind: str, command: str | None) -> str:
     target, value = _PLACEHOLDERS[kind]
+    # Every command needs the placeholder for its value. Only a fan's must also have that for its target.
     if not command or f"{{{value}}}" not in command or (kind == "fan" and f"{{{target}}}" not in command):
         raise RefusedError(f"nothing was set; give --set-{kind} a command with {{{target}}} and {{{value}}}")
     command_words(command)

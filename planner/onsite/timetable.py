@@ -53,6 +53,7 @@ class Timetable(NamedTuple):
         variants = self.variants or [(0.0, "")]
         now_s = time.time()
         clock_mhz, _ = self.at(now_s)
+        # Past the last pulse, the job keeps its last variant. The empty dict below asks for no fan levels.
         variant = next((name for end_s, name in variants if now_s < end_s), variants[-1][1])
         return Setpoint(clock_mhz, variant, {})
 
@@ -121,6 +122,7 @@ def write_timetable(path: Path, job: dict[str, Any], start_s: float, shift_s: fl
     for pulse, variant in zip(pulses, job.get("variants", ())):
         pulse["variant"] = variant
     content = read_json(path) if path.exists() else {}
+    # `node_share` is the share of each of its nodes that the job takes.
     content.update(job=job["job"], nodes=len(job["nodes"]), takes_whole_nodes=job["node_share"] == 1, pulses=pulses)
     content.update(job["clock_commands"])
     content.update({key: job[key] for key in ("has_gpus", "gpus_per_node", "overrun_mhz", "min_pulse_s") if key in job})

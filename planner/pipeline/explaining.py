@@ -20,6 +20,8 @@ def solve_and_explain(task: Task) -> Outcome:
     best, searched = outcome.best, task.solver.improves
     findings = Findings()
     if task.explains:
+        # The first default lowering is the campaign with every lever at its default. (There are more only if a wall
+        # time limit lets jobs be cut in several ways.) `replay_s` is how long one replay takes.
         reviewer = Reviewer(
             task.default_lowerings[0], task.relaxation, task.certificate, task.threads, outcome.replay_s
         )

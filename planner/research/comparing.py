@@ -82,6 +82,7 @@ def compare(
     budget["threads"] = threads or default_threads()
     for solver, options in specs.values():
         own_budget = within_evaluations(solver, options, evaluations) if evaluations else {}
+        # This changes the options in `specs` in place. A solver's own budget replaces the common one.
         options |= budget | own_budget
     # Solvers take turns, so that a machine whose speed drifts favours none.
     trials = [

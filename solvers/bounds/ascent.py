@@ -76,6 +76,7 @@ class _TablePrices:
             over_cap_w
         )
         # Where the tariff is negative a host earns money, and the share must move the other way.
+        # `prices.host` is the cost of a host that is on.
         over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
         host_share = dual_prices.host_share + ASCENT.host_step * step_size * self._host_direction(over_limit)
         return DualPrices(dual_prices.capacity_price, power.clip(0), host_share.clip(0, 1))
@@ -109,6 +110,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
         if ascent_stop():
             break
         # From 0 to 1, by steps or by time, whichever is further on. The step size decays geometrically with it.
+        # With 0 iterations done, `share_used` measures only the time.
         progress = max(step / steps, ascent_stop.share_used(0))
         step_size = ASCENT.first_step * (ASCENT.last_step / ASCENT.first_step) ** progress
         usage = relaxation.usage(with_power)
@@ -143,5 +145,6 @@ def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
     gpu_w = problem.points["gpu_w"][(curves["first_point"] + curves["end_point"] - 1) // 2]
     host_w = curves["host_w"] * curves["host_share"]
     node_w = np.abs(physics.added_node_w(curves["gpus"], gpu_w, curves["gpu_idle_w"], host_w))
+    # `pools.units` is the capacity that each mode takes, so this is the mean watts of a unit over all modes.
     unit_w = (node_w * problem.modes["width"]).sum() / pools.units.sum()
     return max(float(np.abs(problem.tariff).mean() * unit_w), 1e-300)

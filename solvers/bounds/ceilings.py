@@ -45,6 +45,8 @@ def provable_ceilings(instance: Instance) -> Ceilings:
     empty site.
     """
     nodes, machines = instance.problem.nodes, instance.machines
+    # The coolest that each rack's air can be: every watt by which jobs could draw less than idle is taken to cool it at
+    # the strongest recirculation of any site.
     warming_k_per_w = max(np.abs(site.recirculation_k_per_w).max() for site in instance.campaign.cluster.sites)
     air_c = machines.inlet_c.min(axis=0) + machines.full_drop_k - warming_k_per_w * relief_w(instance).sum()
     air_c += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)  # a cold sink counts as cooler air
@@ -68,6 +70,7 @@ def provable_end_points(instance: Instance) -> Ints:
     modes = problem.modes
     last = len(problem.points) - 1
     end_points = modes["first_point"].copy()
+    # All modes advance together, by one point in each pass, and each stops at its first point above the ceiling.
     for _ in range((modes["end_point"] - modes["first_point"]).max()):
         is_allowed = problem.points["gpu_w"][end_points.clip(max=last)] <= ceiling_w
         end_points += (end_points < modes["end_point"]) & is_allowed
@@ -98,6 +101,7 @@ def _ceilings(
         members = slice(pool.first_node, pool.end_node)
         allowed_w[members] = np.sort(allowed_w[members])[::-1]  # highest first
     # A mode is held to the weakest of the nodes that it gets.
+    # With the pool sorted best first, other jobs take `passed_over` nodes and the mode takes the next `width`.
     passed_over = (taken_share * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
     gpu_w = allowed_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
     gpu_w += modes["off_die_w"]  # the part of a point's watts that the CPUs draw does not heat the die
@@ -130,6 +134,7 @@ def ceilings_for_search(instance: Instance) -> Ceilings:
             break
         needed_points[too_slow] += 1
     likely_limits = likely_ceilings(instance)
+    # The ceiling must allow that point even in the slot in which warm air lowers it most.
     needed_w = problem.points["gpu_w"][needed_points] + likely_limits.derating_w.max(axis=1)[modes["pool"]]
     return likely_limits._replace(
         gpu_w=np.maximum(likely_limits.gpu_w, np.minimum(needed_w, provable_ceilings(instance).gpu_w))

@@ -33,6 +33,7 @@ class Extremes:
         drop_k += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)  # a cold sink counts as cooler air
         self.coolest_air_c: Floats = machines.inlet_c.min(axis=0) + drop_k  # [rack]
 
+        # The warmest air. Where recirculation is negative, a job that draws less than idle warms a rack.
         cooling_k_per_w = -min(0.0, *(site.recirculation_k_per_w.min() for site in instance.campaign.cluster.sites))
         air_c = machines.inlet_c.max(axis=0) + machines.full_rise_k + self.relief_w * cooling_k_per_w
         rise_k = physics.die_rise_k(nodes, physics.added_heat_w(top_gpu_w, nodes["gpu_idle_w"]))
@@ -43,6 +44,7 @@ class Extremes:
             or np.any(air_c > problem.rack_rows[INLET_CEILING_C])
             or instance.campaign.cluster.nodes.initial_heat_k.any()
         )
+        # `node_order` is the campaign's index of each compiled node.
         site_of = instance.campaign.cluster.nodes.site[machines.node_order]
         gpus = nodes["capacity"][:, GPUS]
         node_w = physics.gross_added_node_w(gpus, top_gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])

@@ -76,6 +76,7 @@ def _paths(problem: Problem, lengths: Floats, held_slots: Floats, into_last: Flo
     `into_last` the least share of its last slot for which it runs.
     """
     head = problem.segments["earliest"].astype(float).tolist()
+    # Without children, the makespan may come as soon as the segment finishes, which is before its last slot ends.
     tail = (into_last - 1).tolist()
     relatives = problem.relatives.tolist()
     slots = held_slots.tolist()

@@ -32,6 +32,7 @@ def prove_impossible(instance: Instance) -> str | None:
         if len(reasons) > _MOST_JOBS_NAMED:
             break
     ids = instance.campaign.jobs.ids
+    # `job_order` is the campaign's index of each segment's job.
     lines = [f"job {ids[instance.job_order[number]]} {reason}" for number, reason in reasons.items()]
     if len(lines) > _MOST_JOBS_NAMED:
         lines[_MOST_JOBS_NAMED:] = ["and there are more such jobs"]
@@ -64,6 +65,7 @@ def _over_a_limit(instance: Instance) -> Iterator[tuple[int, str]]:
     problem = instance.problem
     limits = _Limits(instance)
     for number, (first_mode, end_mode) in enumerate(problem.segments[["first_mode", "end_mode"]].tolist()):
+        # A mode that keeps the limits in an endless run keeps them in its real one, so most segments pass here.
         if limits.fails_if_endless[first_mode:end_mode].all():
             reasons = [limits.why_not(mode) for mode in problem.modes[first_mode:end_mode]]
             if all(reasons):
@@ -106,12 +108,14 @@ class _Limits:
         air_c = self.extremes.coolest_air_c[nodes["rack"]]
         # How much each node's power warms its own rack.
         exhaust_k = problem.warming_k_per_w[nodes["rack"], nodes["rack"] - pool.first_rack] * power_w
+        # The mode needs `width` nodes that pass. INLET_CEILING_C is the warmest rack air that the inlet limit allows.
         if np.sum(air_c + exhaust_k <= problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + TOLERANCE) < mode.width:
             return f"cannot keep the inlet under {site.inlet_limit_c:g} C {where} {slowest}"
         # The share of its steady-state rise that a cold sink reaches during the run.
         settled = 1 - nodes["decay"] ** (mode.work / mode.top_speed if length is None else length)
         rise_k = physics.die_rise_k(nodes, heat_w, settled, exhaust_k)
         if np.sum(air_c + rise_k <= nodes["idle_ceiling_c"] + TOLERANCE) < mode.width:
+            # `node_order` is the campaign's index of each compiled node.
             limit_c = campaign.cluster.nodes.limit_c[self.instance.machines.node_order[pool.first_node : pool.end_node]]
             limit = (
                 f"{limit_c.max():g} C"

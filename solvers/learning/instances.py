@@ -62,6 +62,7 @@ def training_instance(rng: np.random.Generator) -> Scenario:
     cluster = _cluster(rng, clocks_mhz, idle_w, most_host_extra_w, horizon_s)
     campaign = Campaign(datetime(2025, 1, 1, tzinfo=UTC), _SLOT_S, horizon_s, "cost", "soft", cluster, apps, jobs)
 
+    # The plan runs each job on the one node, from its release, in one pulse at the lowest clock.
     hosts = cluster.nodes.names * _JOBS
     rows = zip(jobs.ids, hosts, start_s, start_s + slowest_slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
@@ -69,6 +70,7 @@ def training_instance(rng: np.random.Generator) -> Scenario:
     options = ControlOptions(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds
     scenario = Scenario(campaign, replay(campaign, plan), options, expected, reports_progress=True)
     # The plan is only there to place the jobs, so its low clock must not move their due times.
+    # Until `free_s` a job delays no other, and until `due_s` it makes no job late.
     for name in ("free_s", "due_s", "deadline_s"):
         scenario.config.jobs[name] = jobs.deadline_s
     scenario.world.setting["horizon_s"] = 0  # an episode ends with its job

@@ -104,6 +104,7 @@ class Replanner:
         for done, lowered in enumerate(candidates):
             search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
             pieces = search.unplaced_jobs(stop.stage(1 / (len(candidates) - done)))
+            # `owners` has the original job of each piece.
             found.append({lowered.owners[piece] for piece in pieces})
             if not pieces:
                 break
@@ -127,6 +128,8 @@ class Replanner:
         )
         permissive = most_permissive(campaign, earlier_settings)
         distinct = [earlier_settings]
+        # `makespan_s`, `caps_w` and `limit_c` are the limits that a setting puts on the finish, each site's power and
+        # the dies. The first of these alternatives lifts all three.
         for settings in (
             replace(earlier_settings, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
             permissive,

@@ -67,6 +67,7 @@ class NumberedBuilder(ModelBuilder):
 
     def continuous(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
         """Add and return a continuous variable."""
+        # The suffixes `_of` and `_if` let continuous variables, binaries and constraints share a family's name.
         return self.real(f"{family}_of", (len(self.variables),), low, high)
 
     def binary(self, family: str) -> Variable:

@@ -16,6 +16,7 @@ from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.context import Method, SolveContext
 from pulseplan.solvers.search.incumbent import Incumbent
 
+# The exact search's function. It goes by name, since a worker process imports and runs it.
 _SEARCH = "pulseplan.solvers.pooled.search:search"
 
 
@@ -43,6 +44,7 @@ def _starting_stage(stop: Stop) -> Stop:
     """Return the budget of the local search that gives the start: a small share of the time or the iterations."""
     if stop.iterations is None:
         return stop.stage(POOLED.start_share, at_most_s=POOLED.most_start_s)
+    # Under a budget of iterations, `start_share` is of those, and the share of the time is only an upper limit.
     stage = stop.stage(POOLED.start_time_share)
     stage.iterations = math.ceil(POOLED.start_share * stop.iterations)
     return stage

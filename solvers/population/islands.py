@@ -106,6 +106,7 @@ def evolve_islands(
             islands = [outcome or island for outcome, island in zip(outcomes, islands, strict=True)]
             best = min([*islands, best], key=lambda island: island.score)
             generations += epoch_generations or 0
+            # The last argument is a function that copies the best island's state, for a checkpoint.
             report_solution(
                 progress, "islands", best.state.generation, instance, best.solution, partial(replace, best.state)
             )
@@ -162,6 +163,7 @@ def _after_migration(islands: list[Subpopulation]) -> list[State]:
         packings = island.state.packings
         assert packings is not None
         assert neighbour.state.packings is not None
+        # A state with one packing is an ant colony's.
         if len(packings) == 1 and neighbour.score < island.score:
             packings = neighbour.state.packings[:1]
         elif len(islands) > 1 and neighbour.solution:

@@ -83,6 +83,7 @@ def compile_modes(campaign: Campaign, order: Ints, may_prune: bool) -> Modes:
     is_too_long = lengths > modes["longest"] + TOLERANCE / campaign.slot_s  # for the wall time limit
     # Within each segment, the modes that keep the limit come first, and the quickest first among those.
     ranked = np.lexsort((lengths, is_too_long, number))
+    # `number` is already sorted, so each segment has the same positions in `ranked`, and the first is its best mode.
     is_segments_best = np.diff(number, prepend=-1) > 0
     ranked = ranked[~is_too_long[ranked] | is_segments_best]
     points = np.concatenate(shapes.points, dtype=POINT)
@@ -97,6 +98,7 @@ def _template_rows(campaign: Campaign, order: Ints, shapes: "_Shapes") -> list[r
     for job, extras in jobs.extras.items():
         # A claim on a link includes the job's release, before which its data cannot be sent.
         keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
+        # A job's `reserve` is the part of the wall time limit that it leaves free for overruns.
         if extras.reserve and extras.setup_s:  # its wall time limit depends on its run time, so it shares no template
             keys[job] += (job,)
     rows_by_shape: dict[tuple[object, ...], range] = {}
@@ -210,6 +212,7 @@ class _Shapes:
         # Blocks are cached. A job's size changes them only if it uses cores or memory bandwidth is limited.
         depends_on_size = extras.cores or mode.node_type.bandwidth_gb_per_s < math.inf
         size = (gpus, extras.cores, extras.mips) if depends_on_size else None
+        # `held_point` is the clock or variant that a running job cannot change, which leaves it fewer points.
         key = (jobs.app[job], mode.pool, size, extras.held_point)
         if key not in self._blocks:
             subsets = dict.fromkeys(tuple(subset.tolist()) for subset in self._subsets(mode))
@@ -233,10 +236,13 @@ class _Shapes:
         for group in groups:
             demands = np.unique(points.bandwidth_gb_per_s[group])[::-1]
             spread = demands[np.linspace(0, len(demands) - 1, _MOST_BANDWIDTH_LIMITS).round().astype(int)]
+            # The limits are a few of the points' own demands, and half of the node's bandwidth, within which two jobs
+            # fit.
             bandwidth_limits = [capacity] if capacity == math.inf else [*spread, capacity / 2]
             for bandwidth_limit in bandwidth_limits:
                 kept = group[points.bandwidth_gb_per_s[group] <= bandwidth_limit]
                 if len(kept):
+                    # Only a set that mixes variants is pruned.
                     yield _undominated(points, kept) if self._may_prune and np.ptp(points.variant[kept]) else kept
         if capacity < math.inf and has_variants:
             yield by_watts[np.argsort(points.bandwidth_gb_per_s[by_watts], kind="stable")]

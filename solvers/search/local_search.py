@@ -175,6 +175,7 @@ class Annealer:
         island = self.islands[0]
         # First in parallel regions, and then in one, for the segments that lie across their borders.
         for count in dict.fromkeys([self.regions_per_island, 1]):
+            # The zeros are the temperature and the rise of the penalties. Each region gets one move for each member.
             batches = [
                 _Batch(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)
             ]
@@ -265,6 +266,7 @@ def anneal(
         else:
             start_temperature = _first_temperature(instance.problem, before, certificate.lower_bound)
         annealer.cool(start_temperature, search_stop, progress, suffices)
+        # A value that is lower only by rounding error is no gain.
         gained = annealer.best.score < before._replace(value=before.value - 1e-9 * abs(before.value))
         cycles += 1
         idle_cycles = 0 if gained else idle_cycles + 1

@@ -69,11 +69,13 @@ def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
     ends_s = np.full(len(jobs), np.inf)
     for rate in held_rates(campaign):  # each run of a site's slots without data
         jobs_at_site = stays.job[campaign.cluster.nodes.site[stays.node] == rate.site]
+        # A job that finishes after the data has resumed is not held to the start of this gap.
         if rate.end_slot is not None:
             jobs_at_site = jobs_at_site[finishes_s[jobs_at_site] <= rate.end_slot * campaign.slot_s + TOLERANCE]
         ends_s[jobs_at_site] = np.minimum(ends_s[jobs_at_site], rate.first_slot * campaign.slot_s)
     shortest_s = np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])
     could_fit = campaign.release_slots * campaign.slot_s + shortest_s <= ends_s + TOLERANCE
+    # A job that already finishes in time gets the deadline too, so that the second search cannot push it past.
     return np.where((finishes_s <= ends_s + TOLERANCE) | (could_fit & (starts_s < ends_s)), ends_s, np.inf)
 
 

@@ -80,6 +80,7 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
         raise InputError(f"{source.path}: this is a table, not {format}; leave --format out")
     if format == "alibaba" and source.mapping:
         raise InputError(f"{source.path}: the Alibaba trace has fixed columns; leave out --map or --format")
+    # The column of ids is marked as one of labels, so that it does not sway the guess of how numbers are spelled.
     ids = [name for name in (source.mapping.get("id"), recognise(table.columns).get("id")) if name]
     table = replace(table, labels=ids)
     for header in filter(names_dependencies, table.columns):
@@ -121,6 +122,8 @@ def _is_sacct_text(text: str, top: list[str], source: Source, *, is_stated: bool
 
 def _are_sacct_fields(names: list[str]) -> bool:
     """Whether two or more names are sacct's, and no other would be read in a plain table, except as a time limit."""
+    # `recognise` gives the fields of a job that a plain table would take from the other names. Any but a time limit
+    # shows that the table is not sacct's.
     others = [name for name in names if name.lower() not in KNOWN | {"uid"}]
     return len(names) - len(others) >= 2 and recognise(others).keys() <= {"time_limit"}
 

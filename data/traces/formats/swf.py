@@ -36,7 +36,8 @@ def read_swf(text: str, source: Source) -> Trace:
     records = [_record(cells, origin_s, app_field, f"{source.path}, line {number}") for number, cells in rows.items()]
     preceding = (cells[FIELDS.index("preceding_job")] for cells in rows.values())
     warn_of_dependencies(source, sum(map(_is_job_number, preceding)), "field 'preceding_job'")
-    # A job that was swapped out has a line for the whole and one for each part. Parts alone are kept.
+    # A job that was swapped out has a line for the whole and one for each part. The parts are skipped, unless
+    # the trace has no line for their whole job.
     whole_jobs = {record.id for record in records if not record.skip}
     return Trace.of(
         (record._replace(skip="") if record.skip and record.id not in whole_jobs else record for record in records),
@@ -68,6 +69,7 @@ def _record(cells: list[str], origin_s: int, app_field: str | None, where: str) 
             value = nan
         if not isfinite(value):
             raise InputError(f"{where}: {name} is {job[name]!r}, not a number; write -1 if it is unknown")
+        # SWF writes -1 for an unknown figure. Some logs have a huge sentinel instead, which also becomes NaN.
         return unless_no_value(value) if value >= 0 else nan
 
     def label(name: str) -> str:
@@ -82,6 +84,7 @@ def _record(cells: list[str], origin_s: int, app_field: str | None, where: str) 
         processors=allocated if allocated > 0 else figure("requested_processors"),
         user=label("user"),
         app=label(app_field) if app_field else "",
+        # Records with equal `run` are dropped as repeats, unless it is empty.
         run=" ".join(cells) if label("job") else "",
         skip=Skip.STEP if figure("status") in _PARTIAL_RUN_STATUSES else "",
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+# Each of these groups has the fields that can give one kind of figure, such as a job's id or its time limit.
 IDS = ("jobid", "jobidraw")
 ELAPSED = ("elapsedraw", "elapsed")
 TIMES = ("submit", "eligible", "start", "end")
@@ -10,6 +11,7 @@ PROCESSORS = ("alloccpus", "ncpus", "reqcpus")
 NODES = ("allocnodes", "nnodes", "reqnodes")
 LIMITS = ("timelimitraw", "timelimit")
 RESOURCE_LISTS = ("alloctres", "reqtres", "allocgres", "reqgres")
+# These are filled in for a job and blank for its steps, so they tell the two apart where an id is cut off.
 BLANK_IN_STEPS = ("partition", "user", *LIMITS, "reqtres")
 # Those whose values are read.
 USED = frozenset((*IDS, *ELAPSED, *TIMES, *PROCESSORS, *NODES, *RESOURCE_LISTS, "nodelist", "user", "cluster"))
@@ -19,6 +21,7 @@ FREE_TEXT = frozenset((
     "jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline", "workdir", "extra", "wckey",
     "container", "stdin", "stdout", "stderr",
 ))  # fmt: skip
+# The names by which a header is recognised as sacct's.
 KNOWN = USED | FREE_TEXT | {*BLANK_IN_STEPS, "account", "state", "exitcode", "maxrss", "qos", "cputime", "totalcpu"}
 
 # What SLURM_TIME_FORMAT=relative prints for today, for nearby days, for this year and for other years.
@@ -27,6 +30,7 @@ RELATIVE_TIME = (
     r"|\d\d? (?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) (?:\d\d:\d\d|\d{4})"
 )
 
+# Alternatives to append to a pattern: what sacct prints in place of a time that it does not have.
 _NONE = "|Unknown|None|INVALID"
 # What the cells of these fields always look like.
 _SHAPES = {

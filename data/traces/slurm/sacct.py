@@ -50,6 +50,7 @@ def read_sacct(table: Table, source: Source) -> Trace:
     gpus = _first_known(jobs, counts("gpus") or _gpus(jobs))
     _warn_of_losses(jobs, ids, gpus, ran=runtime_s > 0)
     # A requeued job starts again under its id. Without a start, only the run time tells its runs apart.
+    # The field "" is one that --map cannot name, so the cluster always comes from sacct's own column.
     runs = zip(texts("", "cluster"), ids, submit_s, np.where(np.isnan(start_s), runtime_s, start_s), strict=True)
     return Trace.of_columns(
         ~steps,
@@ -86,6 +87,7 @@ def _times_s(jobs: Table, source: Source, clock: Clock) -> tuple[Floats, Floats,
     needed_ends = ends if np.isnan(runtime_s).any() else []
     refuse_incomplete_times(jobs, *(column.name for column in (*submits, *starts, *needed_ends)))
     events = clock.events(*(found[0] if found else None for found in (submits, starts, needed_ends)))
+    # A time in the hour that the clocks repeat in autumn may mean two instants, and the earlier is taken.
     submit_s, start_s, end_s = (event.earliest_s for event in events)
     submit_s = _first_known(jobs, [submit_s, *map(clock.instants_s, submits[1:])])
     # Elapsed leaves out the time a job was suspended, so it counts before End less Start.
@@ -105,6 +107,8 @@ def _steps(table: Table) -> Bools:
         steps |= np.array([bool(_STEP.match(job_id)) for job_id in labels(table, name)], dtype=np.bool_)
         cut &= _cut_off(table, name)
     cut &= ~steps
+    # The rows left in `cut` have every id cut off before any dot. Such a row is a step if it is blank in all the fields
+    # that sacct fills in only for jobs, such as the user.
     if job_only_fields := [name for name in fields.BLANK_IN_STEPS if name in table and not table.is_blank(name).all()]:
         steps |= cut & np.all([table.is_blank(name) for name in job_only_fields], axis=0)
     elif id_columns:
@@ -155,6 +159,7 @@ def _listed_nodes(jobs: Table) -> list[Floats]:
 
 def _count_hosts(hosts: str) -> float:
     """Count the hosts in a host list without expanding it, since a range may be huge."""
+    # For example, `a[1-3,7]b[1-2],c` has two entries. The first has 4 * 2 hosts, and the second has one.
     sizes = (
         prod(
             sum(float(last or first) - float(first) + 1 for first, last in _RANGE.findall(group.partition("]")[0]))

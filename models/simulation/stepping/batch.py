@@ -26,9 +26,12 @@ from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, S
 
 def make_ready(world: World, config: ControlConfig, state: State, number: int, from_s: float) -> None:
     """Queue a segment that waits for no other, to start after `from_s`, its launch time and its random delay."""
+    # `state.run`, `config.tuning` and `world.setting` are arrays of one record each.
     run, segment, slot_s = state.run[0], state.segments[number], config.tuning[0].slot_s
     segment.status = READY
     segment.start_s = max(config.jobs[number].launch_s, from_s) + segment.delay_s
+    # A cancelled segment does not wait, since starting it only ends it. With `on_grid`, the others start only on slot
+    # boundaries.
     if segment.is_cancelled:
         segment.start_s = from_s
     elif world.setting[0].on_grid:
@@ -73,9 +76,11 @@ def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memor
     if run.now_s < free_s - TOLERANCE:
         segment.launched_s = free_s
         return float(free_s)
+    # FOLLOW only runs the planned pulses, and never waits for admission.
     if tuning.controller == FOLLOW or run.now_s >= segment.launched_s + job.wait_s:
         return float(run.now_s)
     begin(config, memory, number, run.now_s, segment.launched_s)  # only to work out its claim
+    # The claims of the site's `count` running segments come first, and this segment's own goes after them.
     count = gather_claims(config, state, job.site)
     write_claim(config, memory, number, state.claims[count])
     is_admitted = can_admit(config, job, state.claims[: count + 1], config.weights, state.counted_hosts, run.now_s)
@@ -117,6 +122,8 @@ def _start(world: World, config: ControlConfig, state: State, memory: Memory, nu
     segment.status = RUNNING
     segment.point = NONE
     segment.left_s = segment.share_left * segment.factor * job.whole_s + world.segments[number].overhead_s
+    # A timed segment is told to checkpoint after its planned duration, from `begin_s` to `finish_s`, whatever work it
+    # has done.
     segment.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
     state.running[run.running_count] = number
     run.running_count += 1

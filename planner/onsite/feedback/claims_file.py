@@ -59,6 +59,9 @@ class ClaimsFile:
 
         `limits` names the site's shared limits, and `held_w` is what the job draws at present.
         """
+        # `config` describes this job alone, so its job, its row of weights and its site all have the index 0. A
+        # *weight* is how much one of the job's watts counts against a limit. `first_shared` to `end_shared` are its
+        # allocations on nodes that it shares with other jobs.
         own = {
             **vars(claim),
             "shared_nodes": [each.node for each in config.allocations[claim.first_shared : claim.end_shared]],
@@ -69,6 +72,7 @@ class ClaimsFile:
             self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _LEAST_PERIOD_S), _MOST_PERIOD_S)
             now_s = time.time() - self._origin_s
             lead_s = self.period_s + _SETTING_S  # a grant must hold until the next one has taken effect
+            # A job that has yet to start holds no watts.
             running = [each for each in entries.values() if each["held_w"] > 0]
             if not is_running and not self._can_admit(config, [*running, own], limits, now_s):
                 return None
@@ -78,6 +82,7 @@ class ClaimsFile:
             site, claims, weights = self._claims(config, [entries[name] for name in names], limits)
             position = names.index(self._name)
             # The job's share by all the claims, first until the next exchange and then for a whole pulse more.
+            # The 0 is the site's index, and the empty dict is scratch space in which each shared host is counted once.
             allowed_w, lasting_w = (
                 min(allowance_w(site, 0, claims, weights, {}, position, now_s, length_s), free_w, claim.wanted_w)
                 for length_s in (lead_s, lead_s + config.tuning[0].min_pulse_s)
@@ -95,6 +100,7 @@ class ClaimsFile:
         self, config: ControlConfig, running: list[Entry], own: Entry, limits: list[str], now_s: float, lead_s: float
     ) -> float:
         """Return the most that this job can be granted while the others keep all that they hold."""
+        # Each other job is entered as if it needed just what it holds, so that none of that can be granted to this one.
         holders = [{**each, **dict.fromkeys(("least_w", "planned_w", "wanted_w"), each["held_w"])} for each in running]
         site, claims, weights = self._claims(config, [*holders, own], limits)
         return allowance_w(site, 0, claims, weights, {}, len(holders), now_s, lead_s)

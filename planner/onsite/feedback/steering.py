@@ -37,6 +37,7 @@ class _Sampler:
 
     def update(self, timetable: Timetable) -> bool:
         """Read the sensors if a new tick is due, and return whether it was."""
+        # A replan may rewrite the timetable, so its configuration comes before the one that the job began with.
         controller = timetable.controller or self._controller
         ahead_s = min(1.0, controller["tick_s"] / 2)
         tick: int = math.floor((time.time() + ahead_s - controller["origin_s"]) / controller["tick_s"])
@@ -99,6 +100,7 @@ def follower_steering(shared_folder: Path, gpus: list[str], controller: dict[str
             # A listing first, since a network file system may remember for a minute that a name was absent.
             if setpoint or any(path.name == _SETPOINT for path in shared_folder.iterdir()):
                 content = read_json(shared_folder / _SETPOINT)
+                # `order` is the leader's setpoint as a list, and `at_s` the Unix time at which it was written.
                 setpoint, sent_s = Setpoint(*content["order"]), content["at_s"]
         if setpoint and time.time() - sent_s > _SILENT_S:
             return setpoint._replace(clock_mhz=lowest_mhz)

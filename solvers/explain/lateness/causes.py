@@ -65,6 +65,8 @@ def explain_late(relaxation: RelaxedCampaign, replay: Replay, stop: Stop) -> Fin
 
     The schedule may miss deadlines and leave jobs out, but must break no other rule.
     """
+    # In this instance every job is one segment. A job that may pause, or run in several places at once, has the least
+    # length that it can have. `job_order` is the campaign's index of each segment's job.
     instance = relaxation.with_all_jobs
     windows = TimeWindows(relaxation, instance.campaign.jobs.deadline_s)
     lateness_s = replay.jobs["lateness_s"].fillna(0).to_numpy()[instance.job_order]
@@ -95,6 +97,7 @@ def explain_late(relaxation: RelaxedCampaign, replay: Replay, stop: Stop) -> Fin
             verdict = headroom.examine(number, effort)
         cause, reason, predecessor = verdict
         job = windows.id_of(number)
+        # A job refers to its overload only if a proof covers the job.
         if not proof:
             overload = None
         why_late.append(LateJob(job, float(lateness_s[number]), cause, proof, reason, predecessor, overload))
@@ -104,6 +107,8 @@ def explain_late(relaxation: RelaxedCampaign, replay: Replay, stop: Stop) -> Fin
 def prove_missing(relaxation: RelaxedCampaign, replay: Replay, stop: Stop) -> list[str]:
     """Return proofs, as sentences, that the jobs a search left out cannot all fit in the horizon. May be empty."""
     instance = relaxation.with_all_jobs
+    # With the horizon as every job's deadline, a job that is proved late cannot finish at all. The suspects are the
+    # jobs without a finish.
     windows = TimeWindows(relaxation, np.full(len(instance.job_order), instance.campaign.horizon_s))
     proofs = prove_late(windows, np.flatnonzero(replay.jobs["finish_s"].isna().to_numpy()[instance.job_order]), stop)
     fate = "cannot finish inside the horizon"

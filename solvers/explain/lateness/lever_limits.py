@@ -46,6 +46,7 @@ class LeverLimits:
         if not self.campaign.jobs.extras_of(job).is_divisible:
             return None
         last = max((each for each in self._segments if each.job == job), key=lambda each: each.finish_s)
+        # `share` is the part's share of the job's work, and `least_s` is the whole job's length at top speed in a mode.
         return Part(last.site, last.share * min(mode.least_s for mode in self.campaign.modes[job]))
 
     def restarts_s(self, job: int, site: int, length_s: float) -> float:
@@ -57,10 +58,12 @@ class LeverLimits:
         """Return the first slot by which the job's data can be at a site, over what others leave of the links."""
         campaign, arrival = self.campaign, 0
         extras = campaign.jobs.extras_of(job)
+        # `extras.to_send_gb` leaves out what was sent before the campaign's start, which `_to_send_gb` counts.
         sizes_gb = self._to_send_gb(job, site) if extras.sent_to is None else extras.to_send_gb(site)
         for source, size_gb in sizes_gb.items():
             spare_gb = self._spare_link_gb(job, campaign.cluster.link_of[source, site])
             spare_gb[: campaign.release_slots[job]] = 0
+            # The search finds the slot in which the last of the data is sent, and the job can start in the next.
             arrival = max(arrival, 1 + int(np.searchsorted(spare_gb.cumsum(), size_gb * (1 - 1e-9))))
         return arrival
 

@@ -81,6 +81,7 @@ def _is_in_the_way(member: Record, pool: int, host: int, slot: int) -> bool:
 def take_neighbours(model: Model, work: Workspace, near: Record, count: int) -> None:
     """Take out up to `count` random members that run at about the time of `near`: in its pool, or on its host."""
     state, members = work.state[0], work.members
+    # The window is widened on both sides by 1 to MOST_PADDING slots, mostly by few. The shift divides by ONE.
     padding = 1 + ((MOST_PADDING * cubed_share(state)) >> ONE_BITS)
     start, end = max(near.start - padding, state.start), min(near.end + padding, state.end)
     host = near.host if near.host != NONE and chance(state, ONE // 2) else NONE
@@ -150,6 +151,7 @@ def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: in
             # The share of its nodes that is needed, out of ONE. `mobility` is higher the more starts it has, and its
             # penalty has grown with each failure to place it.
             needed_share = min(mode.whole_node_units, lacking) * ONE // mode.whole_node_units
+            # `hashed` is a random factor below ONE, drawn anew for each member.
             merit = needed_share * mode.mobility * hashed(key, position) // work.penalties[position]
             if merit > most_merit:
                 victim, most_merit = position, merit

@@ -190,6 +190,7 @@ def _limit_by_racks(
     `waking_share` is the share of its hosts' power that the segment switches on, because nothing else runs on them.
     """
     first, end = pool.first_rack, pool.end_rack
+    # `rack_rows` has constants by [row, rack], of which INLET_CEILING_C is the warmest air that the inlet limit allows.
     inlet_c, inlet_ceiling_c = air[slot, INLET_C][first:end], rack_rows[INLET_CEILING_C][first:end]
     lagged_c, ceiling_c = air[slot + 1, LAGGED_C][first:end], air[slot + 1, CEILING_C][first:end]
     gpu_k_per_w = footprint[GPU_K_PER_W]
@@ -224,6 +225,8 @@ def _limit_by_node(
     `start_c` and `end_c` are the air as the node's sink feels it then. The segment warms the node's inlet by `k_per_w`
     times its watts, less `relief_k`. `off_die_w` is the part of those watts that the CPUs draw.
     """
+    # A ceiling is on a point's whole watts. Of those, `idle_ceiling_c` already allows for the idle GPU's, and the CPUs'
+    # do not reach the die, so the warming of both is given back as headroom.
     unfelt_w = spec.gpu_idle_w + off_die_w
     # At the start only the die jumps. By the end the sink has followed, by the share `gain`.
     at_start_k = spec.idle_ceiling_c - start_c

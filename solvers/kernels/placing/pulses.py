@@ -153,6 +153,8 @@ def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, h
             best_last = last
             best_point = point
             best_at = upgrades
+        # A heap entry's `key` is a pace and its `number` a step. Steps from `last` on need no upgrade:
+        # `cheapest_finish` chooses the point of the last, and those after it are unused.
         while size > 0 and heap[0].number >= last:
             size = drop_first(heap, size)
         if size == 0 or (best_last != NONE and heap[0].key > costliest):
@@ -171,6 +173,7 @@ def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, h
             replace_first(heap, size, next_pace, index)
         else:
             size = drop_first(heap, size)
+    # A step that has not changed since the best pulses were found has yet to save its point.
     for index in range(best_last):
         if steps[index].changed_at <= best_at:
             steps[index].point = steps[index].trial

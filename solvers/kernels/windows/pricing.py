@@ -64,6 +64,7 @@ def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_
         index = 0
         if span.parent != NONE:
             parent = choices.picks[span.parent]
+            # An index of `span.starts` is past the last start: a segment whose parent has no window gets none either.
             index = span.starts if parent.mode == NONE else _index_from(span, parent.end)
         if index < span.starts and choices.onward[span.at + index].cost < math.inf:
             _pick_length(problem, table, choices, number, choices.onward[span.at + index].index)
@@ -140,6 +141,8 @@ def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, 
     span = table.ranges[number]
     pick = choices.picks[number]
     first = span.first_start + index * span.stride
+    # For example, with a stride of 4, a `first` of 8 and a length of 2 strides, the entry's windows start in slots 8 to
+    # 11 and last at least into slot 16. All of them hold slots 11 to 16, so the pick's start is 11 and its end 17.
     pick.start = min(first + span.stride - 1, problem.slots)
     for mode in range(segment.first_mode, segment.end_mode):
         tabulated = table.tabulated_modes[mode]
@@ -179,6 +182,7 @@ def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage:
             end_point = end_point_under_heat(problem.points, curve, table.derating_w[mode.pool, slot], end_point)
             tariff = prices.tariff[mode.pool, slot]
             point = problem.points[point_at_pace(problem.points, curve.first_point, end_point, tariff, pace)]
+            # The last slot counts only for the share that the remaining work takes.
             node_slots = mode.width * (min(max(work_left / point.speed, 0.0), 1.0) if slot == pick.end - 1 else 1.0)
             work_left -= point.speed
             node_w = mode.gpus * (point.gpu_w - curve.gpu_idle_w) + curve.host_w * curve.host_share

@@ -99,9 +99,13 @@ def _warmest_c(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> Floats:
     supply_range = load.site.supply_range
     assert supply_range
     most_k = _most_warming_k(campaign, load, limit_c, supply_range.high_c)
+    # Round down to the resolution of a set point, but never below the present one.
     planned_c = np.maximum(np.floor((load.supply_c + most_k) / _STEP_K + 1e-6) * _STEP_K, load.supply_c)
     planned_c = np.minimum(planned_c, ramped_c(campaign, load.site, supply_range.high_c))
     # Lower the set points until none rises too fast from the one before, and then until none falls too fast.
+    # With the steepest ramp subtracted, the rule against rising too fast says that no slot is above an earlier one,
+    # which a running minimum ensures. So at 1 K a slot, 20, 25, 25 becomes 20, 21, 22. The step is capped at the spread
+    # of the set points, since it is infinite if the ramp has no limit.
     ramp_k = min(supply_range.step_k(campaign.slot_s), np.ptp(planned_c)) * np.arange(campaign.slots)
     planned_c = np.minimum.accumulate(planned_c - ramp_k) + ramp_k
     return np.asarray(np.minimum.accumulate((planned_c + ramp_k)[::-1])[::-1] - ramp_k)
@@ -148,6 +152,7 @@ def _headrooms_k(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> tuple[F
     firsts = np.searchsorted(load.slot, np.arange(campaign.slots))
     lasts = np.append(firsts[1:], len(load.slot)) - 1
     first_k, last_k = starts_k[firsts], ends_k[lasts]
+    # With the slots' own edges masked, what is left are the instants inside each slot.
     starts_k[firsts] = ends_k[lasts] = np.inf
     inner_k = np.minimum.reduceat(np.minimum(starts_k, ends_k), firsts)
     return first_k, inner_k, last_k, np.minimum.reduceat(inlets_k, firsts)

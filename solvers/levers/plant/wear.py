@@ -44,6 +44,8 @@ def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
             (rise_k / model.cycle_k) ** model.cycle_exponent * curve.speed / campaign.jobs.runtime_on(name).mean()
         )
         lives_per_s += cycles_per_s / model.life_cycles
+        # `weight` is the value of one life, so dividing by the value of a joule gives watts. A rebate is for one GPU,
+        # so the node's figure is shared among them.
         rebate_w = -weight * lives_per_s / value_per_joule / max(nodes.gpus[own[0]], 1)
         return replace(
             curve, rebate_w=rebate_w, variants={key: charged(each, name) for key, each in curve.variants.items()}

@@ -28,12 +28,14 @@ def fix_and_optimise(incumbent: MilpIncumbent, share: float, patience: int) -> N
     ends_s = checked_at_s + (1 if iterations else share) * incumbent.remaining_s
     gains_since_replay = 0
     failures = neighbourhoods = 0
+    # Without a budget of iterations, `iterations` is None, which no count ever equals.
     while failures < patience and neighbourhoods != iterations and not incumbent.is_over:
         # Keep time back for the last schedule to be replayed, both here and by the planner.
         if time.monotonic() + 3 * incumbent.replay_s > ends_s:
             break
         if solution.is_complete:
             neighbourhoods += 1
+        # This gives better assignments for the freed jobs, or None. Jobs that are still left out are freed first.
         assignments = repair(incumbent, solution, solution.neighbourhood(incumbent.rng))
         failures = 0 if assignments else failures + 1
         if assignments:
@@ -84,6 +86,7 @@ def ruin_and_recreate(incumbent: MilpIncumbent, share: float) -> None:
 def _ruined(incumbent: MilpIncumbent) -> list[Assignment]:
     """Return the best schedule's assignments without a random set of jobs and their descendants."""
     jobs, rng = incumbent.campaign.jobs, incumbent.rng
+    # From two jobs to all of them are drawn.
     out = set(rng.permutation(len(jobs))[: 2 + rng.integers(len(jobs))].tolist())
     for job in jobs.parents_first.tolist():
         if out.intersection(jobs.after[job]):

@@ -58,6 +58,7 @@ def solve_full_model(incumbent: MilpIncumbent) -> bool:
     for goal in (_Goal.LATE_JOBS, _Goal.LATENESS, _Goal.VALUE):
         if not late.minimise(goal):
             return False
+        # The model was solved to the end without a schedule, so none is valid and the later goals are moot.
         if incumbent.best is None:
             break
     return True
@@ -78,6 +79,7 @@ class _Stage:
         rounds = 0
         while not incumbent.is_over and rounds != incumbent.request.iterations:
             rounds += 1
+            # A round may spend as long on an invalid solution as all rounds before it have taken.
             patience_s = max(time.monotonic() - began_s, FULL_MODEL.least_patience_s)
             outcome, invalid_assignments = self._solve_relaxed(goal, patience_s)
             if invalid_assignments is None or incumbent.is_over:
@@ -117,6 +119,8 @@ class _Stage:
     def _solve_strict(self, goal: _Goal, keep_places_of: list[Assignment]) -> None:
         """Solve the strict model for valid schedules. The jobs in `keep_places_of` keep their nodes and windows."""
         incumbent = self._incumbent
+        # Mending starts from fresh breakpoints, and adds those for the finishes of the kept jobs alone. A solve of the
+        # whole model adds those of the best schedule to the breakpoints gathered so far.
         breakpoints = Breakpoints(incumbent.campaign, incumbent.site_models) if keep_places_of else self._breakpoints
         breakpoints.add_finishes(keep_places_of or incumbent.assignments, strict=True)
         model, program = self._build(goal, breakpoints, strict=True)

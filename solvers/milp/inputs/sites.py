@@ -22,6 +22,7 @@ class SiteModel:
         site = campaign.cluster.sites[index]
         self._campaign = campaign
         self.here: Bools = nodes.site == index
+        # By node: its rack within this site. Other sites' nodes get 0, so that all can index an array by rack.
         self.rack = np.where(self.here, nodes.rack, 0)
         self.warming_k_per_w = site.recirculation_k_per_w  # [rack that is warmed, rack that draws the power]
         background = campaign.background[index]
@@ -38,6 +39,7 @@ class SiteModel:
         self.air_limit_c: Floats = site.inlet_limit_c - worst_k  # [rack]: the limit of supply air plus warming
 
         least_gpu_w, most_gpu_w = _gpu_range_w(campaign, index)
+        # `host_extra_w` is what a busy host draws above an idle one, and may be negative.
         least_node_w = nodes.host_extra_w.clip(max=0) + nodes.gpus * least_gpu_w
         most_node_w = nodes.host_extra_w.clip(min=0) + nodes.gpus * most_gpu_w
         # By rack, what jobs can add. The least is at most 0.

@@ -55,6 +55,7 @@ def full_scope(campaign: Campaign, best: Evaluated | None, *, on_time: bool) -> 
     finish_by_s = campaign.jobs.deadline_s if on_time else np.full(len(campaign.jobs), np.inf)
     if campaign.objective == "makespan" and best and best.is_on_time:
         finish_by_s = finish_by_s.clip(max=best.replay.value)
+    # Each window's exclusive end. A finish within half the tolerance past a slot boundary gains no slot.
     ends = np.ceil(
         (finish_by_s.clip(max=campaign.horizon_s) + TOLERANCE / 2) / campaign.slot_s - TOLERANCE / campaign.slot_s
     )
@@ -127,6 +128,7 @@ def _window(
     campaign: Campaign, job: int, freed: list[int], starts: list[float], ends: list[float], reach_slots: int
 ) -> range:
     """Return the job's slots widened by `reach_slots`, within its release and its fixed parents and children."""
+    # `jobs.after` has each job's parents. `starts` and `ends` are by job, in slots.
     parents = [math.ceil(ends[parent] - 1e-9) for parent in campaign.jobs.after[job] if parent not in freed]
     children = [round(starts[at]) for at, own in enumerate(campaign.jobs.after) if job in own and at not in freed]
     first = max(round(starts[job]) - reach_slots, campaign.release_slots.item(job), *parents)

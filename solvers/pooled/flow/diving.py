@@ -29,6 +29,7 @@ def dive(
     and repeats. Long jobs go first, since short ones fill the holes that they leave. The bounds of `relaxation` are
     changed in place.
     """
+    # The arcs' flows are the program's first columns. `of_job` has the class of each job.
     columns = np.arange(len(arcs))
     jobs = len(arcs.classes.of_job)
     lower = program.lower.copy()
@@ -36,6 +37,7 @@ def dive(
     flows = first_solution.values[columns]
     lengths = arcs.end - arcs.start
     retries = FLOW.dive_retries
+    # By arc: from about 1 for a short one to 2 for the longest, with noise so that dives differ.
     preference = (1 + lengths / lengths.max()) * rng.uniform(1, 1.1, len(arcs))
     while True:
         lower[columns] = np.floor(flows + _TOLERANCE)

@@ -61,6 +61,7 @@ class Gpu:
         self._runtime = runtime
         self.name = runtime.name
         self.concurrency = runtime.warps
+        # Every field of the model is an array, except for the number `unit_cost`, which kernels get by value.
         self._arrays = {name: self._upload(getattr(model, name)) for name in model._fields if name != "unit_cost"}
         self._row_bytes = len(model.segments) * GENE.itemsize
         free_bytes = runtime.free_bytes()
@@ -136,6 +137,7 @@ class Gpu:
         """Cut parts of these sizes from one buffer, which is kept between launches and grows as needed."""
         ends = sizes.cumsum().tolist()
         if len(self._workspace) < ends[-1]:
+            # The old buffer is freed first, so that there need not be room for both.
             self._workspace = self._runtime.allocate(0)
             self._runtime.release_unused()
             self._workspace = self._runtime.allocate(ends[-1])

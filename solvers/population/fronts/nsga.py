@@ -67,6 +67,7 @@ class Nsga:
     def advance(self, stop: Stop) -> None:
         """Run one generation. Each child may be crossed, and then either shifts its balance or mutates."""
         problem = self.decoder.problem
+        # With the default options, these are the usual chances of crossover and mutation for a problem of this size.
         rates = serial.rates_for(self.decoder.problem, Options())
         with serial.seeded(str(self.rng.integers(2**63))):
             mothers, fathers = (tools.selTournamentDCD(self.population, NSGA.population) for _ in range(2))
@@ -103,6 +104,7 @@ class Nsga:
         by_fitness = {(each.fitness.faults, each.fitness.values): each for each in reversed(individuals)}
         distinct = list(by_fitness.values())
         chosen: list[Individual] = tools.selNSGA2(distinct, NSGA.population) if distinct else []
+        # Repeating the list fills the population if too few were chosen.
         return (chosen * NSGA.population)[: NSGA.population]
 
     def _evaluate(self, individuals: list[Individual], stop: Stop) -> list[Individual]:

@@ -79,6 +79,8 @@ def _targets_by_end(balancer: Balancer, points: list[Point], count: int) -> list
     targets = [_Target(point, point.balance, end) for point, end in zip(points, ends, strict=True)]
     for end in np.unique(np.linspace(ends[0], ends[-1], max(count - len(targets) - 1, 0)).round()).tolist():
         if end > ends[0] and end not in ends:
+            # The search starts from the point with the longest makespan that is within this end. With an end, the
+            # balance of 1 has no effect on the search.
             targets.append(_Target(points[bisect(ends, end) - 1], 1.0, end))
     least_makespan = _Target(points[0], 0.0, None)
     return [least_makespan, *sorted(targets, key=lambda target: target.end or 0)]
