@@ -26,14 +26,23 @@ _LIMITS = {
     "memory_bandwidth": ("memory bandwidth", "GB/s"),
     "storage": ("storage", "GB"),
 }
-_Submitted = Annotated[Path | None, typer.Option(metavar="DIR", help="The exported folder whose submit.sh was run.")]
+_MEASURES = {"energy_kwh": "energy, kWh", "cost": "cost", "carbon_kg": "carbon, kg"}
+_ROW_LABELS = {
+    "realised": "realised",
+    "plan": "first plan",
+    "top_clock": "top clock",
+    "saving_on_plan": "saved on first plan",
+    "saving_on_top_clock": "saved on top clock",
+}
 
 
 def audit(
     campaign_file: options.CampaignFile,
     schedule_file: options.ScheduleFile,
     status: Annotated[list[Path], typer.Argument(metavar="SACCT...", help="sacct's output, or a status table.")],
-    submitted: _Submitted = None,
+    submitted: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The submitted folder of the first plan or of any replan.")
+    ] = None,
     telemetry: Annotated[
         list[Path] | None, typer.Option(metavar="LOG", help="A log of the GPUs, or a folder of logs. Repeatable.")
     ] = None,
@@ -42,7 +51,7 @@ def audit(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Set what happened beside the plan: delays, run times, deadlines, limits, temperature and energy."""
+    """Set what happened, across replans, beside the first plan: times, limits, heat, energy, cost and carbon."""
     from pulseplan.data.outputs import Destination, paths_among
     from pulseplan.tracking.auditing import FILES
 
@@ -67,7 +76,9 @@ def replan(
         list[Path] | None,
         typer.Option("--status", "--sacct", metavar="FILE", help="sacct's output, or a status table. Repeatable."),
     ] = None,
-    submitted: _Submitted = None,
+    submitted: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The exported folder whose submit.sh was run.")
+    ] = None,
     new_jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="A jobs table.")] = None,
     signals: options.Signals = None,
     down: Annotated[str | None, typer.Option(metavar="NODES", help="Nodes that take no more jobs.")] = None,
@@ -167,6 +178,9 @@ def _describe_breach(breach: dict[str, Any]) -> str:
 def _describe(found: "Audit") -> str:
     figures = found.summary()
     rows = {"jobs": ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in figures["states"].items())}
+    if found.replans:
+        rows["replans"] = f"{found.replans:,}; everything is set against the first plan"
+        rows |= {kind: _named(figures[kind]) for kind in ("added", "retried") if figures[kind]}
     if found.shift_s:
         rows["shifted"] = f"by {found.shift_s:,.0f} s at submission; the deadlines stayed"
     if delays_s := figures["start_delay_s"]:
@@ -195,4 +209,36 @@ def _describe(found: "Audit") -> str:
     for app, own in figures["apps"].items():
         spread = f"from {own['least_error']:+.1%} to {own['most_error']:+.1%}"
         lines.append(f"  {app:<20} {own['mean_error']:+.1%} over {own['jobs']:,} job(s), {spread}")
-    return "\n".join(lines)
+    return "\n".join([*lines, "", *_describe_totals(figures)])
+
+
+def _describe_totals(figures: dict[str, Any]) -> list[str]:
+    """Return the lines on energy, cost and carbon, from an audit's summary."""
+    lines = ["Above the empty cluster, for all that ran and all that was planned:", *_table(figures["totals"])]
+    if figures["caveats"]:
+        lines += ["  These differences are no saving or loss:", *(f"    {each}" for each in figures["caveats"])]
+    if not figures["compared_jobs"]:
+        return [*lines, "", "No job of the first plan has finished at known times, so no saving can be given."]
+    heading = (
+        f"Like for like, for the first plan's {figures['compared_jobs']:,} finished job(s), "
+        "at the work they needed and the signals in force:"
+    )
+    return [*lines, "", heading, *_table(figures["like_for_like"])]
+
+
+def _table(rows: dict[str, dict[str, float | None]]) -> list[str]:
+    """Return the lines of a table of amounts and savings, with a column for each measure that was realised."""
+    measures = [name for name in _MEASURES if rows["realised"][name] is not None]
+    lines = [" " * 23 + "".join(f"{_MEASURES[name]:>14}" for name in measures)]
+    for row, own in rows.items():
+        cells = [_cell(own[name], is_share=row.startswith("saving")) for name in measures]
+        lines.append(f"  {_ROW_LABELS[row]:<21}" + "".join(f"{cell:>14}" for cell in cells))
+    return lines
+
+
+def _cell(figure: float | None, *, is_share: bool) -> str:
+    if figure is None:
+        return "-"
+    if is_share:
+        return f"{figure:z.1%}"
+    return f"{figure:,.0f}" if abs(figure) >= 1000 else f"{figure:.4g}"

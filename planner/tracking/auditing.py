@@ -1,13 +1,17 @@
-"""`pulseplan.audit`: comparing a plan with the records of how it ran.
+"""`pulseplan.audit`: comparing a campaign's first plan with the records of how it ran, across all its replans.
 
 The batch system's records give each job's real nodes and times. The plan is replayed at those times, and the predicted
 heat and energy are set beside the measured ones. A *breach* is a stretch of time in which a limit was not kept.
+
+A replan may hand a job to the batch system again, and each time is a *submission*. The *history's* plan has a job for
+each submission, and outcomes and attempts are by its index. An *attempt* is a submission that ran.
 """
 
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +35,12 @@ from pulseplan.models.tariffs import JOULES_PER_KWH
 from pulseplan.tracking.attempts import Attempt, nodes_used, replay_as_run
 from pulseplan.tracking.breaches import breach_table, breaches_of
 from pulseplan.tracking.clock_logs import with_clock_logs
+from pulseplan.tracking.history import History, PlannedJob
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_list, read_outcomes
 from pulseplan.tracking.plan_in_force import PlanInForce
+from pulseplan.tracking.succession import read_succession
 from pulseplan.tracking.telemetry import Telemetry
+from pulseplan.tracking.totals import totals_of
 
 FILES = ("audit-jobs.csv", "audit-apps.csv", "audit.json", "audit-breaches.csv")
 _COMPARED = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
@@ -41,19 +48,32 @@ _COMPARED = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a meas
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """A plan compared with what happened. Times count from the campaign's start, and what is not known is NaN.
+    """A campaign's first plan compared with what happened. Times count from its start, and what is not known is NaN.
 
     Attributes:
-        jobs: A row for each batch job, with its planned and real times, and its predicted and measured heat and energy.
+        jobs: A row for each batch job, with its first planned and last real times, and the predicted and measured heat
+            and energy of all its attempts.
         apps: A row for each app, with the error in the run times of its finished jobs.
         breaches: A row for each breach of a limit or of a downtime, in order of time.
         shift_s: The seconds by which submit.sh delayed the plan. Where sites differ, it is the least.
+        replans: How many replans were submitted.
+        totals: `energy_kwh`, `cost` and `carbon_kg` above the empty cluster. The row `realised` has all that ran, and
+            `plan` and `top_clock` have the whole first campaign as it was planned.
+        caveats: A sentence for each reason why the differences between those rows are no saving or loss.
+        like_for_like: The same rows for just the first plan's finished jobs, at the work that they needed and the
+            signals in force. The rows `saving_on_plan` and `saving_on_top_clock` follow, as shares.
+        compared_jobs: How many jobs that covers. A job's segments or parts count as one.
     """
 
     jobs: pd.DataFrame
     apps: pd.DataFrame
     breaches: pd.DataFrame
     shift_s: float
+    replans: int
+    totals: pd.DataFrame
+    caveats: tuple[str, ...]
+    like_for_like: pd.DataFrame
+    compared_jobs: int
     _planned_late_jobs: int
     _inputs: tuple[Path, ...] = ()
 
@@ -68,7 +88,14 @@ class Audit:
             "missed_deadlines": jobs["job"][jobs["missed_deadline"]].tolist(),
             "planned_late_jobs": self._planned_late_jobs,
             "apps": self.apps.set_index("app").to_dict("index"),
-            "breaches": self.breaches.astype(object).where(self.breaches.notna(), None).to_dict("records"),
+            "breaches": _with_none(self.breaches).to_dict("records"),
+            "replans": self.replans,
+            "added": jobs["job"][jobs["added"]].tolist(),
+            "retried": jobs["job"][jobs["attempts"] > 1].tolist(),
+            "totals": _with_none(self.totals).to_dict("index"),
+            "caveats": list(self.caveats),
+            "like_for_like": _with_none(self.like_for_like).to_dict("index"),
+            "compared_jobs": self.compared_jobs,
         }
         for name in _COMPARED:
             both = jobs[[f"predicted_{name}", f"measured_{name}"]].dropna().to_numpy()
@@ -111,39 +138,88 @@ def audit(
 ) -> Audit:
     """Compare a plan with the batch system's records, and with any logs of the GPUs.
 
+    With `submitted`, it covers the whole campaign against its first plan, across every replan that was submitted.
     Predictions are the model's for the times at which the jobs really ran, and for the clocks that their agents logged
     in `submitted`. Variants, fans and supply air are taken to have been as planned.
 
     Args:
-        campaign: The campaign as it was planned.
-        schedule: The schedule that was submitted.
+        campaign: The campaign as it was planned: the first, or that of the folder `submitted`.
+        schedule: That campaign's schedule.
         status: sacct's output or a status table, as a path or a DataFrame, or a list of these. Later ones win.
-        submitted: The exported folder, which knows the batch ids.
+        submitted: The exported folder of the first plan or of any replan. The others are found from there.
         telemetry: Logs of the GPUs, or folders of logs.
         timezone: The time zone of times without an offset. The default is the campaign's.
 
     Returns:
-        The comparison for each job and each app, and the breaches of limits.
+        The comparison for each job and each app, the breaches of limits, and the energy, cost and carbon.
 
     Raises:
-        InputError: If the records cannot be read or hold no job of the plan, or the folder is of another plan.
+        InputError: If the records cannot be read or hold no job of the plan, the folder is of another plan, or the
+            folder of an earlier or later plan is missing.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     timezone = timezone or campaign.timezone
-    plan = PlanInForce.of(campaign, schedule, submitted)
-    outcomes, _ = read_outcomes(plan.campaign, as_list(status), plan.submitted, timezone)
-    if not outcomes:
+    plans, given = read_succession(campaign, schedule, submitted)
+    first, history = plans[0], History.of([each.in_force for each in plans])
+    outcomes = _read_outcomes(history, as_list(status), given.in_force.campaign.start, timezone)
+    latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
+    plan, outcomes, latest_s = with_clock_logs(history.plan, outcomes, latest_s)
+    history = replace(history, plan=plan)
+    attempts = _recorded_attempts(plan, outcomes, latest_s)
+    rows = [_job_row(plan, job, outcomes, latest_s) for job in history.jobs]
+    figures, breaches = _heat_and_energy(plan, attempts, outcomes, as_list(telemetry), timezone)
+    jobs = pd.DataFrame(rows).join(_over_attempts(history, figures.loc[list(attempts)]))
+    jobs["attempts"] = [sum(_has_run(outcomes.get(number)) for number in job.submissions) for job in history.jobs]
+    jobs["added"] = [job.is_added for job in history.jobs]
+    totals = totals_of(first.campaign, first.schedule, history, attempts, jobs)
+    stored_files = [path for each in plans for path in (*each.campaign.files, *each.schedule.files)]
+    return Audit(
+        jobs=jobs,
+        apps=_runtime_errors_by_app(jobs),
+        breaches=breaches,
+        shift_s=first.in_force.delay_s,
+        replans=len(plans) - 1,
+        totals=totals.whole,
+        caveats=totals.caveats,
+        like_for_like=totals.like_for_like,
+        compared_jobs=totals.compared_jobs,
+        _planned_late_jobs=_planned_late_jobs(first.in_force),
+        _inputs=paths_among(campaign.files, schedule.files, stored_files, status, telemetry),
+    )
+
+
+def _with_none(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table with None for NaN, which JSON lacks."""
+    return table.astype(object).where(table.notna(), None)
+
+
+def _read_outcomes(
+    history: History, sources: list[TableSource], given_start: datetime, timezone: str | None
+) -> dict[int, Outcome]:
+    """Read each submission's outcome. A status table's seconds count from the start of the campaign that was given."""
+    campaign = history.plan.campaign
+    found, _ = read_outcomes(replace(campaign, start=given_start), sources, history.plan.submitted, timezone)
+    if not found:
         raise InputError(
             "no job of the plan is in the records; check sacct's --starttime, or name the folder with --submitted"
         )
-    latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
-    plan, outcomes, latest_s = with_clock_logs(plan, outcomes, latest_s)
-    attempts = _recorded_attempts(plan, outcomes, latest_s)
-    rows = [_job_row(plan, job, outcomes.get(job, Outcome("waiting")), latest_s) for job in range(len(plan.segments))]
-    figures, breaches = _heat_and_energy(plan, attempts, outcomes, as_list(telemetry), timezone)
-    jobs = pd.DataFrame(rows).join(figures)
-    inputs = paths_among(campaign.files, schedule.files, status, telemetry)
-    return Audit(jobs, _runtime_errors_by_app(jobs), breaches, plan.delay_s, _planned_late_jobs(plan), inputs)
+    offset_s = (given_start - campaign.start).total_seconds()
+    replaced = {number for job in history.jobs for number in job.submissions[:-1]}
+    outcomes = {}
+    for number, outcome in found.items():
+        # A killed job leaves its status file as if it still ran. It has ended if the job was submitted again.
+        state = "failed" if number in replaced and outcome.state == "running" else outcome.state
+        outcomes[number] = Outcome(
+            state, outcome.start_s + offset_s, outcome.end_s + offset_s, outcome.nodes, energy_j=outcome.energy_j
+        )
+    return outcomes
+
+
+def _has_run(outcome: Outcome | None) -> bool:
+    """Whether a submission got to run. Slurm may give one that was cancelled in the queue a start equal to its end."""
+    if outcome is None or outcome.state == "waiting":
+        return False
+    return outcome.state != "cancelled" or outcome.end_s > outcome.start_s
 
 
 def _recorded_attempts(plan: PlanInForce, outcomes: dict[int, Outcome], latest_s: float) -> dict[int, Attempt]:
@@ -168,34 +244,54 @@ def _planned_late_jobs(plan: PlanInForce) -> int:
     return int((finishes_s > plan.campaign.jobs.deadline_s + TOLERANCE).sum())
 
 
-def _job_row(plan: PlanInForce, job: int, outcome: Outcome, latest_s: float) -> dict[str, Any]:
-    """Build a job's row of the audit.
+def _job_row(plan: PlanInForce, job: PlannedJob, outcomes: dict[int, Outcome], latest_s: float) -> dict[str, Any]:
+    """Build a job's row of the audit, which sets its last submission beside its first plan.
 
     The error of its run time is measured in work, so a late start that met other clocks does not count against the app.
     """
-    jobs, segment = plan.campaign.jobs, plan.segments[job]
-    is_finished, deadline_s = outcome.state == "finished", jobs.deadline_s[job]
+    last = job.submissions[-1]
+    segment, submitted, outcome = job.segment, plan.segments[last], outcomes.get(last, Outcome("waiting"))
+    is_dropped = job.is_withdrawn and not _has_run(outcome)
+    if is_dropped:
+        outcome = Outcome("waiting")  # the batch system's record is only that of its withdrawal
+    nodes = outcome.nodes
+    if not nodes and _has_run(outcome) and submitted.nodes != segment.nodes:  # a replan moved it
+        nodes = submitted.nodes
+    is_finished, deadline_s = outcome.state == "finished", job.deadline_s
     start_s = outcome.start_s
     if start_s < 0 and segment.start_s == 0:  # it was running when a replan made this campaign
         start_s = 0.0
-    work_s = segment.work_s(start_s, outcome.end_s) if is_finished and start_s <= outcome.end_s else math.nan
+    work_s = submitted.work_s(start_s, outcome.end_s) if is_finished and start_s <= outcome.end_s else math.nan
     return {
-        "job": jobs.ids[job],
-        "app": jobs.app[job],
-        "state": outcome.state,
+        "job": job.id,
+        "app": job.app,
+        "state": "dropped" if is_dropped else outcome.state,
         "planned_nodes": hostlist.fold(segment.nodes),
-        "nodes": hostlist.fold(outcome.nodes),
-        "on_other_nodes": bool(outcome.nodes) and set(outcome.nodes) != set(segment.nodes),
+        "nodes": hostlist.fold(nodes),
+        "on_other_nodes": bool(nodes) and set(nodes) != set(segment.nodes),
         "planned_start_s": segment.start_s,
         "start_s": outcome.start_s,
         "start_delay_s": start_s - segment.start_s,
         "planned_finish_s": segment.finish_s,
         "end_s": outcome.end_s,
-        "runtime_error": work_s / segment.runtime_s - 1,
+        "runtime_error": work_s / submitted.runtime_s - 1,
         "deadline_s": deadline_s if deadline_s < math.inf else math.nan,
         "lateness_s": np.maximum(outcome.end_s - deadline_s, 0) if is_finished else math.nan,
         "missed_deadline": bool((outcome.end_s if is_finished else latest_s) > deadline_s),
     }
+
+
+def _over_attempts(history: History, figures: pd.DataFrame) -> pd.DataFrame:
+    """Combine the attempts' figures into a row for each job: their highest temperature, and the sum of their energy.
+
+    A figure is NaN unless each of the job's attempts has it.
+    """
+    row_of = {number: row for row, job in enumerate(history.jobs) for number in job.submissions}
+    rows = np.array([row_of[number] for number in figures.index], np.int64)
+    combined = figures.groupby(rows).agg(
+        {name: "max" if name.endswith("peak_c") else "sum" for name in figures.columns}
+    )
+    return combined.mask(figures.isna().groupby(rows).any())
 
 
 def _heat_and_energy(
@@ -205,7 +301,7 @@ def _heat_and_energy(
     logs: list[str | Path],
     timezone: str | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return two tables: each job's predicted and measured heat and energy, and the breaches."""
+    """Return two tables: each submission's predicted and measured heat and energy, and the breaches."""
     campaign = plan.campaign
     columns = [f"{side}_{name}" for name in _COMPARED for side in ("predicted", "measured")]
     table = pd.DataFrame(np.nan, range(len(plan.segments)), columns)

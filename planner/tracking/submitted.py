@@ -6,7 +6,6 @@ The *plant* is the fans and the supply air.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +55,7 @@ class Submitted:
 
     path: Path
     folders: list[SubmittedFolder]
+    entries: dict[str, Entry]  # the jobs handed to a batch system, by id, with any from the plans before this one
 
     @classmethod
     def read(cls, path: str | Path, campaign: Campaign, schedule: Schedule) -> "Submitted":
@@ -69,17 +69,12 @@ class Submitted:
                 advice = advice_for(folder.path)
                 raise InputError(f"{path}: it was exported from another campaign or schedule; {advice}")
             check_schedule(schedule, folder.plan["jobs"], folder.path)
-        return cls(path, folders)
+        return cls(path, folders, {job: entry for folder in folders for job, entry in folder.record.jobs.items()})
 
     def check_plant(self, campaign: Campaign, planned: Replay) -> None:
         """Refuse a replayed plan with other fan levels or supply temperatures than the export has."""
         for folder in self.folders:
             check_plant(campaign, planned, folder.sites, folder.plant, folder.path)
-
-    @cached_property
-    def entries(self) -> dict[str, Entry]:
-        """The jobs that have been handed to a batch system, by id, with any from the plans before this one."""
-        return {job_id: entry for folder in self.folders for job_id, entry in folder.record.jobs.items()}
 
     def folder_of(self, site: int) -> SubmittedFolder:
         """Return the folder that submits a site's jobs."""

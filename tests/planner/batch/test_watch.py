@@ -106,6 +106,10 @@ def test_watch_replans_on_drift_survives_kills_and_never_acts_twice(slurm, tmp_p
     assert "Held" not in slurm("squeue", "--format=%r")
     assert json.loads((second / "plan.json").read_text())["control"]["controller"] == "tracker"
 
+    Path("sacct.txt").write_text(slurm("sacct", "-c", "-P", "-o", "JobID,JobName,NodeList,Start,End,State"))
+    audited = pp.audit(pp.load("first"), schedule, "sacct.txt", submitted="batch").jobs
+    assert audited[["state", "attempts"]].to_numpy().tolist() == [["running", 1], ["finished", 2], ["waiting", 0]]
+
     # New prices and warm air only give a proposal, without --apply.
     pd.DataFrame({"time": [datetime.now(UTC).isoformat()], "price_per_kwh": 2}).to_csv("prices.csv", index=False)
     printed = watch("--signals", "prices.csv", "--room-command", "printf 'Supply_C\\n24\\n26\\n900\\n'")

@@ -109,6 +109,12 @@ def test_an_audit_of_a_plan_that_was_followed_finds_what_was_planned(case):
     jobs = found.jobs.set_index("job")
     np.testing.assert_allclose(jobs[["runtime_error", "start_delay_s"]], 0, atol=1e-6)
     assert found.breaches.empty
+    above_empty = old.replay.totals.loc["facility"] - old.replay.totals.loc["empty_cluster"]
+    np.testing.assert_allclose(found.totals.loc[["realised", "plan"]], [above_empty] * 2, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(found.like_for_like.loc["realised"], found.like_for_like.loc["plan"], atol=1e-6)
+    if measure := {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg"}.get(campaign.objective):
+        top_clock = old.baselines["top_clock"].value
+        assert found.totals[measure]["top_clock"] == pytest.approx(top_clock or np.nan, nan_ok=True)
     assert jobs["missed_deadline"].any() == bool(old.late_jobs)
     for each in batch_jobs:
         peaks_c = old.replay.pulses["peak_temperature_c"].iloc[[pulse.row for pulse in each.segment.pulses]]
