@@ -14,7 +14,7 @@ import numpy as np
 from pulseplan.data.campaigns.levers.columns import DATA, LEVER_COLUMNS, LEVER_LABELS
 from pulseplan.data.campaigns.runtimes import typed_header_like
 from pulseplan.data.campaigns.unread import report_unread, words_of
-from pulseplan.data.scripts.reading import ARRAY_TASK, PLANNED_DEPENDENCY
+from pulseplan.data.scripts.reading import ARRAY_TASK, IMPORTED_OPTIONS
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools
@@ -27,7 +27,7 @@ REQUIRED = ("id", "app", "nodes", "gpus_per_node")
 DEPENDENCIES = ("after", "after_any")
 # The columns that planning reads, and those that only an export does.
 PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", *DEPENDENCIES)
-EXPORTED = ("command", "script", ARRAY_TASK, PLANNED_DEPENDENCY)
+EXPORTED = ("command", "script", ARRAY_TASK, IMPORTED_OPTIONS)
 _BATCH_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")
 _BATCH_PREFIXES = ("sbatch.", "qsub.")
 _REPLANNED = (SEGMENT_OF, PART_OF, DONE)  # a replan writes these, and the next one reads them

@@ -9,7 +9,7 @@ import numpy as np
 
 from pulseplan.data.files import read_text
 from pulseplan.data.scripts.directives import DirectiveError, Request, Shape, Shapes
-from pulseplan.data.scripts.reading import ARRAY_TASK, PLANNED_DEPENDENCY, read_request, request_of_row, schedulers_of
+from pulseplan.data.scripts.reading import ARRAY_TASK, IMPORTED_OPTIONS, read_request, request_of_row, schedulers_of
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.cluster import Cluster
@@ -30,10 +30,10 @@ def add_time_limits(
         table.refuse(limits_s <= 0, TIME_LIMIT, "is not above 0", "leave it empty for a job without a limit")
     shapes = Shapes(cluster, apps, jobs)  # each job's size and usable nodes, which its script must agree with
     requests_of = cache(_script_requests)
-    # ARRAY_TASK says for which task of its script's array a row stands. PLANNED_DEPENDENCY lists the script's
+    # ARRAY_TASK says for which task of its script's array a row stands. IMPORTED_OPTIONS lists the script's
     # dependencies that the row's `after` and `after_any` replace. `request_of_row` refuses an array or a dependency
     # that the row does not account for.
-    columns = [name for name in ("script", ARRAY_TASK, PLANNED_DEPENDENCY) if name in jobs.other_columns]
+    columns = [name for name in ("script", ARRAY_TASK, IMPORTED_OPTIONS) if name in jobs.other_columns]
     rows = jobs.other_columns[columns].astype(object).fillna("").to_dict("records") if "script" in columns else []
     for job, cells in enumerate(rows):
         script = cells["script"]

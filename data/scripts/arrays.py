@@ -19,4 +19,4 @@ def parse_array(line: str, value: Value) -> JobArray:
         raise refusal(line, f"its tasks are past the limit of {MAX_JOBS:,} jobs", "make the array smaller")
     # Slurm reports the first step that is written, whichever range has it.
     step = next((int(each[3]) for each in matches if each and each[3]), 1)
-    return JobArray(tuple(sorted(set().union(*ranges))), step, int(throttle or 0))
+    return JobArray(tuple(sorted(set().union(*ranges))), step, int(throttle or 0), indices)

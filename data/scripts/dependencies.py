@@ -30,3 +30,13 @@ def take_dependencies(request: Request, line: str, text: str, batch_id: re.Patte
             outside.append(":".join([kind, *ids]))
         named += [f"{kind}:{name}" for name in names] if items else [SINGLETON]
     request.dependency, request.named_dependencies = ",".join(outside), named
+
+
+def for_one_task(dependency: str, task: int) -> str:
+    """Name the matching task in each `aftercorr` on a batch id, since a task that is submitted alone has no index."""
+    clauses = []
+    for clause in dependency.split(","):
+        kind, *batch_ids = clause.split(":")
+        is_paired = kind == AFTER_SAME_TASK
+        clauses.append(":".join([AFTER_OK, *(f"{each}_{task}" for each in batch_ids)]) if is_paired else clause)
+    return ",".join(clauses)

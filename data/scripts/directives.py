@@ -33,6 +33,7 @@ class Size(NamedTuple):
     nodes: int
     gpus_per_node: int  # 0 if it asks for none
     rests_on_node_size: bool = False  # whether nodes with more GPUs would make it another size
+    may_lack_processors: bool = False  # whether its tasks may need more nodes, since a node's processors are unknown
 
 
 class JobArray(NamedTuple):
@@ -41,6 +42,7 @@ class JobArray(NamedTuple):
     tasks: tuple[int, ...]  # the indices, in ascending order
     step: int  # as the batch system tells it to the tasks
     most_at_once: int  # the throttle, or 0 for none
+    indices: str  # as the script spells them
 
 
 @dataclass
@@ -57,6 +59,12 @@ class Request:
     gets_unasked_gpus: bool = False  # it asks for some of a node's GPUs, but gets all since it is exclusive
     array: JobArray | None = None
     task: int | None = None  # the index in `array` for which the jobs table's row stands
+
+    @property
+    def options_for_table(self) -> list[str]:
+        """Its array and its named dependencies. These are not passed on, so the jobs table must stand for them."""
+        array = [f"array={self.array.indices}%{self.array.most_at_once}"] if self.array else []
+        return [*array, *self.named_dependencies]
 
 
 class Shapes:
@@ -103,8 +111,12 @@ def directives(script: str, prefix: str) -> Iterator[tuple[str, str | bool]]:
             raise DirectiveError(f"the line {line!r} cannot be read ({error}); correct it") from None
         while words:
             word = words.pop(0)
+            if word in ("hetjob", "packjob"):
+                raise refusal(line, "a job has the same nodes and GPUs throughout", "submit this one outside the plan")
             if not word.startswith("-"):
-                raise DirectiveError(f"{word!r} in the line {line!r} is no option; correct or remove the line")
+                raise DirectiveError(
+                    f"{word!r} in the line {line!r} is no option; correct it, or quote a value with spaces"
+                )
             if word.startswith("--"):
                 flag, _, value = word.partition("=")
             else:

@@ -45,15 +45,26 @@ def read_qsub(script: str, shape: Shape) -> Request:
     return request
 
 
-def qsub_size(script: str) -> Size:
-    """Return the nodes and GPUs that a script's `#PBS` lines ask for, with a node for each chunk."""
-    nodes, gpus_per_node, total = 1, 0, 0
+def qsub_size(script: str, node_gpus: int) -> Size:
+    """Return the nodes and GPUs that a script's `#PBS` lines ask for, where a node has `node_gpus` GPUs.
+
+    Each chunk is a node. Without chunks, the job gets the fewest nodes that hold equally many of its GPUs.
+    """
+    nodes, gpus_per_node, total, is_exclusive = 0, 0, 0, False
     for line, name, value, _ in _settings(script):
         if name == "select":
             nodes, resources = _chunks(line, str(value))
             gpus_per_node = _count(line, resources.get("ngpus", "0"))
         elif name == "ngpus":
             total = _count(line, value)
+        elif name == "place":
+            is_exclusive = not {"excl", "exclhost"}.isdisjoint(str(value).split(":"))
+    if total and not nodes:
+        per_node = max(count for count in range(1, node_gpus + 1) if total % count == 0)
+        return Size(total // per_node, per_node, rests_on_node_size=per_node < total)
+    nodes = nodes or 1
+    if is_exclusive and not (gpus_per_node or total):
+        return Size(nodes, node_gpus, rests_on_node_size=True)
     return Size(nodes, gpus_per_node or total // nodes)
 
 
@@ -62,10 +73,10 @@ def _settings(script: str) -> Iterator[tuple[str, str, Value, bool]]:
     for flag, value in directives(script, PREFIX):
         line = f"{PREFIX} {flag}" if value is True else f"{PREFIX} {flag} {value}"
         if flag in ("-l", "-W"):
-            # A comma also separates the kinds of a dependency, which have no = of their own.
-            for item in re.split(r",(?=[\w.-]+=)", str(value)):
-                name, _, setting = item.partition("=")
-                yield line, name, setting, flag == "-W"
+            # A comma also separates the kinds of a dependency, which go on with a colon.
+            for item in re.split(r",(?=[\w.-]+(?:[=,]|$))", str(value)):
+                name, has_value, setting = item.partition("=")
+                yield line, name, setting if has_value else "true", flag == "-W"
         else:
             yield line, flag[1:], value, False
 

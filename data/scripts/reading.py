@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from pulseplan.data.scripts import pbs, slurm, slurm_options
+from pulseplan.data.scripts.dependencies import for_one_task
 from pulseplan.data.scripts.directives import DirectiveError, Request, Shape, has_directives
 
 ARRAY_TASK = "array_task"  # the column that says for which task of its script's array a row stands
-# The column that lists the script's dependencies on other scripts for which `after` and `after_any` stand.
-PLANNED_DEPENDENCY = "planned_dependency"
+# The column that lists the array and the dependencies on other scripts that a script had when it was imported.
+IMPORTED_OPTIONS = "imported_options"
 PREFIXES = {"slurm": slurm_options.PREFIX, "pbs": pbs.PREFIX}  # of the directives, by batch system
 
 _READERS = {"slurm": slurm.read_sbatch, "pbs": pbs.read_qsub}
@@ -41,19 +42,19 @@ def request_of_row(request: Request, cells: Mapping[Any, Any]) -> Request:
 
     Raises DirectiveError if the script has an array or a dependency on another script that the row does not stand for.
     """
-    planned = str(cells.get(PLANNED_DEPENDENCY, "")).split(",")
-    for dependency in request.named_dependencies:
-        if dependency not in planned:
-            fix = f"{_IMPORT}, or remove it and use the column after"
-            raise DirectiveError(f"its dependency {dependency!r} is not in the jobs table; {fix}")
+    cell, imported = str(cells.get(ARRAY_TASK, "")), str(cells.get(IMPORTED_OPTIONS, ""))
+    if request.array and not cell:
+        raise DirectiveError(f"a job array is not one job; {_IMPORT}, which gives each task a row")
+    for option in request.options_for_table:
+        if f" {option} " not in f" {imported} ":
+            fix = "import it again" if imported else f"{_IMPORT}, or remove that and use the column after"
+            raise DirectiveError(f"it has {option!r}, which the jobs table does not stand for; {fix}")
     if request.array is None:
         return request
-    tasks, cell = request.array.tasks, str(cells.get(ARRAY_TASK, ""))
-    if not cell:
-        raise DirectiveError(f"a job array is not one job; {_IMPORT}, which gives each task a row")
+    tasks = request.array.tasks
     digits = cell.removesuffix(".0")  # as a column with empty cells comes from pandas
     task = int(digits) if digits.isdecimal() and len(digits) < 10 else -1
     position = bisect_left(tasks, task)
     if tasks[position : position + 1] != (task,):
         raise DirectiveError(f"its array has no task {cell!r:.40}; correct the column {ARRAY_TASK}, or import it again")
-    return replace(request, task=task)
+    return replace(request, task=task, dependency=for_one_task(request.dependency, task))

@@ -58,7 +58,7 @@ def _time_limit_s(value: Value) -> float:
 
     As in Slurm, 0 means no limit, and seconds are rounded up to a minute.
     """
-    if str(value).upper() in ("UNLIMITED", "INFINITE"):
+    if str(value).upper() in ("UNLIMITED", "INFINITE", "-1"):
         return math.inf
     if not (match := _TIME.fullmatch(str(value))):
         raise refusal(line_of("time", value), "it is no time limit", "write it like 90, 1:30:00 or 2-12")
@@ -103,7 +103,7 @@ def _check_gpus(request: Request, shape: Shape) -> None:
         per_node = round(asked.gpus / shape.nodes, 6) if asked.is_total else asked.gpus
         if request.options.get("exclusive") is True and per_node < shape.gpus_per_node:
             request.gets_unasked_gpus = True
-        else:
+        elif not (asked.may_be_part and per_node < shape.gpus_per_node):
             check_count(asked.line, per_node, "gpus_per_node", shape.gpus_per_node)
         _check_gpu_type(asked.line, asked.gpu_type, shape)
         request.gpu_type = asked.gpu_type or request.gpu_type

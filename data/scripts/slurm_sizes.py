@@ -10,6 +10,9 @@ from pulseplan.models.limits import MAX_NODES
 
 _RESOURCE_LISTS = ("gres", "tres-per-task")  # these may name other resources beside GPUs
 _GPU_RESOURCE = re.compile(r"(?:gres[/:])?gpu(?:[:=](.*))?")
+_TYPE_ALONE = re.compile(r"(?=.*[A-Za-z])[\w.+-]+")
+_TYPE_AND_COUNT = re.compile(r"(?:([\w.+-]+)[:=])?(\d{1,9})")
+_FEW_PROCESSORS = 32  # nearly every node with GPUs has this many
 
 
 class GpuRequest(NamedTuple):
@@ -19,6 +22,7 @@ class GpuRequest(NamedTuple):
     gpus: float
     is_total: bool  # whether they are for the whole job, or else for each node
     gpu_type: str = ""
+    may_be_part: bool = False  # it is the tasks' share, while another option says how many GPUs a node has
 
 
 def gpu_requests(options: Options) -> list[GpuRequest]:
@@ -36,7 +40,8 @@ def gpu_requests(options: Options) -> list[GpuRequest]:
     requests = []
     for name, (gpu_type, count) in asked.items():
         factor, is_total = factors[name]
-        requests.append(GpuRequest(line_of(name, options[name]), count * factor, is_total, gpu_type))
+        may_be_part = name.endswith("-per-task") and ("gres" in asked or "gpus-per-node" in asked)
+        requests.append(GpuRequest(line_of(name, options[name]), count * factor, is_total, gpu_type, may_be_part))
     if "ntasks" in options and "ntasks-per-gpu" in options:
         line = line_of("ntasks-per-gpu", options["ntasks-per-gpu"])
         requests.append(GpuRequest(line, tasks / count_of(options, "ntasks-per-gpu"), is_total=True))
@@ -54,10 +59,11 @@ def _type_and_count(options: Options, name: str) -> tuple[str, int] | None:
         raise refusal(line_of(name, options[name]), "a job runs on GPUs of one type", "ask for one")
     if not items:
         return None
-    gpu_type, _, count = items[0].replace("=", ":").rpartition(":")
-    if not count.isdecimal():  # a type alone
+    if name in _RESOURCE_LISTS and _TYPE_ALONE.fullmatch(items[0]):
         return items[0], 1
-    return gpu_type, int(count[:10])
+    if not (match := _TYPE_AND_COUNT.fullmatch(items[0])):
+        raise refusal(line_of(name, options[name]), "it has no number of GPUs", "write one, and no variable")
+    return match[1] or "", int(match[2])
 
 
 def node_range(options: Options) -> tuple[int, int]:
@@ -76,7 +82,7 @@ def sbatch_size(options: Options, node_gpus: int, node_processors: float | None)
     A node has `node_gpus` GPUs, unless the script shows that it has more, and `node_processors` if that is known.
     """
     requests = gpu_requests(options)
-    per_node = next((math.ceil(each.gpus) for each in requests if not each.is_total), 0)
+    per_node = max((math.ceil(each.gpus) for each in requests if not each.is_total), default=0)
     total = next((each for each in requests if each.is_total and each.gpus), None)
     least, most = _node_bounds(options, node_processors)
     nodes, rests_on_node_size = least, False
@@ -93,8 +99,10 @@ def sbatch_size(options: Options, node_gpus: int, node_processors: float | None)
         nodes = next((count for count in even if total.gpus / count <= node_gpus), even[-1])
         per_node, rests_on_node_size = round(total.gpus / nodes), nodes != even[0]
     if options.get("exclusive") is True:  # Slurm gives such a job all the GPUs of its nodes
-        return Size(nodes, max(per_node, node_gpus), rests_on_node_size=True)
-    return Size(nodes, per_node, rests_on_node_size)
+        per_node, rests_on_node_size = max(per_node, node_gpus), True
+    processors = count_of(options, "ntasks") * count_of(options, "cpus-per-task", 1)
+    is_left_to_slurm = nodes < most and "ntasks-per-node" not in options and node_processors is None
+    return Size(nodes, per_node, rests_on_node_size, is_left_to_slurm and processors > nodes * _FEW_PROCESSORS)
 
 
 def _node_bounds(options: Options, node_processors: float | None) -> tuple[int, int]:

@@ -169,7 +169,9 @@ def import_jobs(
 
     zero_s = timeline.zero_s(kept, window_s)
     jobs = _jobs_table(kept, size, app_weights, seed).assign(release_s=releases_s(kept, zero_s))
-    deadlines_s = timeline.deadlines_s(kept, zero_s, slack, common_deadline)
+    # --slack multiplies the least time in which a job can finish, which includes the jobs that it waits for.
+    timed = kept if trace.least_finish_s is None else kept.assign(runtime_s=trace.least_finish_s[kept.index])
+    deadlines_s = timeline.deadlines_s(timed, zero_s, slack, common_deadline)
     if not np.isnan(deadlines_s).all():
         jobs["deadline_s"] = deadlines_s
     limits_s = _time_limits_s(kept, jobs)

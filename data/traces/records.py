@@ -57,6 +57,9 @@ class Trace:
     # For work that is still to run: columns of the jobs table that go into it as they are, by the index of `records`.
     # They include `nodes` and `gpus_per_node`. `after` and `after_any` hold lists of such indices.
     stated: pd.DataFrame | None = None
+    least_finish_s: Floats | None = (
+        None  # by the same index: a job's run time, plus the longest chain that it waits for
+    )
 
     @classmethod
     def of(cls, records: Iterable[Record], *, dated: bool) -> "Trace":

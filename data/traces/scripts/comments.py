@@ -56,8 +56,9 @@ def _settings(script: str) -> Iterator[tuple[str, str]]:
             raise InputError(f"the line {line!r} cannot be read ({error}); correct it") from None
         for word in words:
             key, _, value = word.lstrip("-").partition("=")
-            if not key or not value:
-                raise InputError(f"{word!r} in the line {line!r} is no setting; write it like app=compute")
+            if not key or not value or "=" in value or value.endswith(","):
+                fix = "write them like app=compute after=a,b deadline=2030-01-31T08:00, with spaces only between them"
+                raise InputError(f"{word!r} in the line {line!r} is no setting; {fix}")
             yield key.lower().replace("-", "_"), value
 
 

@@ -10,8 +10,9 @@ from pulseplan.data.scripts.reading import schedulers_of
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 _TOP_BYTES = 2**16  # how much of a file is examined, since a folder may hold large data
-# Editors' backups, and logs, which may begin with a copy of their script. Importing one would run its job twice.
-_COPY = re.compile(r".*(?:~|\.(?:bak|orig|old|save|out|err|log|[oe]\d+(?:\.\d+)?))|#.*#", re.IGNORECASE)
+# Backups, templates, notes and logs may begin with a copy of a script. Importing one would run its job twice.
+_COPY_SUFFIXES = "bak|backup|orig|old|save|swp|tmp|template|md|out|err|log|[oe](?=\\d)"
+_COPY = re.compile(rf".*(?:~|\.(?:{_COPY_SUFFIXES})[\d.]*)|#.*#", re.IGNORECASE)
 _MOST_NAMED = 5  # files that one warning lists
 
 

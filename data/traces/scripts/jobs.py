@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pulseplan.data.scripts.reading import ARRAY_TASK, PLANNED_DEPENDENCY
+from pulseplan.data.scripts.reading import ARRAY_TASK, IMPORTED_OPTIONS
 from pulseplan.data.traces.options import When
 from pulseplan.data.traces.records import Record, Skip, Trace
 from pulseplan.data.traces.scripts.finding import find_scripts
@@ -32,7 +32,7 @@ def read_scripts(paths: Sequence[Path], node: NodeSize, zone: tzinfo | None, dea
         job_count += len(scripts[-1].tasks)
         if job_count > MAX_JOBS:
             raise InputError(f"{path}: with this script the jobs are past the limit of {MAX_JOBS:,}; import fewer")
-    _warn_of_sizes(scripts, node)
+    _warn_of_assumptions(scripts, node)
 
     stem_counts = Counter(script.path.stem for script in scripts)
     records, rows = [], []
@@ -45,7 +45,7 @@ def read_scripts(paths: Sequence[Path], node: NodeSize, zone: tzinfo | None, dea
     stated = pd.DataFrame(rows).assign(after=pd.Series(order.after), after_any=pd.Series(order.after_any))
     stated[ARRAY_TASK] = [None if task is None else str(task) for script in scripts for task in script.tasks]
     trace = Trace.of([*records, *[Record(skip=Skip.NOT_A_JOB)] * other_files], dated=False)
-    return Trace(trace.records, dated=False, stated=stated)
+    return Trace(trace.records, dated=False, stated=stated, least_finish_s=order.least_finishes_s())
 
 
 def _record(script: Script, name: str) -> Record:
@@ -72,11 +72,11 @@ def _stated_columns(script: Script, deadline_date: When | None) -> dict[str, obj
         "gpus_per_node": max(script.size.gpus_per_node, 1),
         "deadline": date,
         "script": str(script.path.absolute()),  # a relative path would count from the campaign, wherever that is
-        PLANNED_DEPENDENCY: ",".join(script.request.named_dependencies) or None,
+        IMPORTED_OPTIONS: " ".join(script.request.options_for_table) or None,
     }
 
 
-def _warn_of_sizes(scripts: Sequence[Script], node: NodeSize) -> None:
+def _warn_of_assumptions(scripts: Sequence[Script], node: NodeSize) -> None:
     def warn(concerned: list[Script], what: str) -> None:
         if concerned:
             others = f" and {len(concerned) - 1:,} more" if len(concerned) > 1 else ""
@@ -84,9 +84,17 @@ def _warn_of_sizes(scripts: Sequence[Script], node: NodeSize) -> None:
 
     warn(
         [script for script in scripts if not script.size.gpus_per_node],
-        "no GPU is asked for, so each node got one; leave such jobs out with --gpu-only",
+        "no GPU is asked for, so each node got one; ask for those that it uses, or leave it out with --gpu-only",
     )
     warn(
         [script for script in scripts if script.size.rests_on_node_size and node.gpus is None],
         f"the size rests on nodes of {DEFAULT_GPUS_PER_NODE} GPUs; give the real figure with --gpus-per-node",
+    )
+    warn(
+        [script for script in scripts if script.size.may_lack_processors],
+        "its tasks may need more nodes than its GPUs do; give --processors-per-node, or the script a number of nodes",
+    )
+    warn(
+        [script for script in scripts if script.has_ignored_directives],
+        "ignored directives that are indented or come after the first command, as the batch system does",
     )

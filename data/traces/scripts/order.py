@@ -3,13 +3,19 @@
 Jobs are numbered by their *rows*: the scripts in order, each with its array's tasks in order.
 """
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from pulseplan.data.scripts.dependencies import AFTER_ANY, AFTER_SAME_TASK, SINGLETON
+from pulseplan.data.traces.scripts.comments import PREFIX
 from pulseplan.data.traces.scripts.script import Script
+from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, suggest
 
 MOST_DEPENDENCIES = 5_000_000  # pairs of jobs. One array that waits for all of another has the product of their sizes
@@ -25,17 +31,18 @@ class Order:
         self.after: list[list[int]] = [[] for _ in range(first_rows[-1])]
         self.after_any: list[list[int]] = [[] for _ in range(first_rows[-1])]
         self._pair_count = 0
-        self._waits_for: dict[int, set[int]] = defaultdict(set)  # between scripts, to find cycles
+        self._waits_for: dict[int, set[int]] = {index: set() for index in range(len(scripts))}  # between scripts
         # The scripts that answer to each name. A dependency looks for a file first, and then for a job name.
         self._by_file: dict[str, list[int]] = defaultdict(list)
         self._by_job_name: dict[str, list[int]] = defaultdict(list)
         for index, script in enumerate(scripts):
-            for name in {script.path.stem, script.path.name, script.path.as_posix()}:
+            for name in {script.path.stem, script.path.name, script.path.as_posix(), str(script.path.resolve())}:
                 self._by_file[name].append(index)
             self._by_job_name[script.job_name].append(index)
 
         for index, script in enumerate(scripts):
             self._throttle(index)
+            self._refuse_ambiguous_ids(script)
             for dependency in dict.fromkeys([*script.request.named_dependencies, *script.comments.dependencies]):
                 if dependency != SINGLETON:
                     kind, _, name = dependency.partition(":")
@@ -43,7 +50,25 @@ class Order:
                         self._link(index, parent, kind)
         for namesakes in self._by_job_name.values():
             self._link_singletons(namesakes)
-        self._refuse_cycles()
+        self._parents_first = self._topological_order()
+
+    def least_finishes_s(self) -> Floats:
+        """Return, by row, the job's run time plus that of the longest chain of jobs that it waits for."""
+        finishes_s = [0.0] * len(self.after)
+        for index in self._parents_first:
+            for row in self._rows[index]:  # a task waits only for earlier tasks of its own array
+                ready_s = max((finishes_s[parent] for parent in self.after[row] + self.after_any[row]), default=0)
+                finishes_s[row] = ready_s + self._scripts[index].runtime_s
+        return np.array(finishes_s)
+
+    def _refuse_ambiguous_ids(self, script: Script) -> None:
+        for batch_id in re.split("[:,]", script.request.dependency):
+            if batch_id[:1].isdigit() and batch_id in self._by_file:
+                other = self._scripts[self._by_file[batch_id][0]].path
+                raise InputError(
+                    f"{script.path}: it waits for {batch_id}, which may be a batch id or {other}; "
+                    f"to wait for the script, add the line `{PREFIX} after={batch_id}` in place of that dependency"
+                )
 
     def _is_singleton(self, index: int) -> bool:
         return SINGLETON in self._scripts[index].request.named_dependencies
@@ -58,19 +83,21 @@ class Order:
 
     def _link_singletons(self, namesakes: list[int]) -> None:
         """Have each singleton among the scripts of one job name wait for all those before it to end."""
-        earlier: list[int] = []  # rows, without those that an earlier singleton has waited for
+        earlier: list[int] = []  # scripts, without those that an earlier singleton has waited for
         for index in namesakes:
-            rows = self._rows[index]
             if self._is_singleton(index):
-                self.after_any[rows[0]] += earlier
-                earlier = [rows[-1]]  # its own tasks run one after another
-            else:
-                earlier += rows
+                for other in earlier:
+                    # A singleton's tasks run one after another, so only its last one need be waited for.
+                    rows = self._rows[other][-1:] if self._is_singleton(other) else self._rows[other]
+                    self.after_any[self._rows[index][0]] += rows
+                self._waits_for[index].update(earlier)
+                earlier = []
+            earlier.append(index)
 
     def _named(self, name: str, index: int) -> list[int]:
         """Return the scripts that a dependency of the script at `index` names. All with one job name count together."""
         script = self._scripts[index]
-        files = self._by_file.get(name, [])
+        files = self._by_file.get(name) or self._by_file.get(os.path.realpath(script.path.parent / name), [])
         if len(files) > 1:  # as in runs/*/prepare.sh, where each folder's own is meant
             beside = [other for other in files if self._scripts[other].path.parent == script.path.parent]
             if len(beside) != 1:
@@ -110,9 +137,10 @@ class Order:
         for row in self._rows[index]:
             parents[row] += self._rows[parent]
 
-    def _refuse_cycles(self) -> None:
+    def _topological_order(self) -> list[int]:
+        """Return the scripts with each after those that it waits for, and refuse a cycle."""
         try:
-            TopologicalSorter(self._waits_for).prepare()
+            return list(TopologicalSorter(self._waits_for).static_order())
         except CycleError as error:
             paths = [str(self._scripts[index].path) for index in reversed(error.args[1])]
             raise InputError(f"{' waits for '.join(paths)}; remove one of these dependencies") from None

@@ -1,6 +1,7 @@
 """Read one batch script for an import: its size, its run time and what it waits for."""
 
 import math
+import re
 from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,9 @@ from pulseplan.data.traces.scripts.comments import PREFIX, Comments, read_commen
 from pulseplan.data.traces.widths import DEFAULT_GPUS_PER_NODE, NodeSize
 from pulseplan.models.errors import InputError
 
+_LIKE_A_DIRECTIVE = re.compile(r"\s*#(?:SBATCH|PBS)\s*-")
+_DIRECTIVE = re.compile(r"#(?:SBATCH|PBS)[ \t]*-")
+
 
 class Script(NamedTuple):
     """A batch script, with all that the jobs table needs to know of it."""
@@ -24,6 +28,7 @@ class Script(NamedTuple):
     request: Request  # what its directives ask of the batch system
     comments: Comments  # what it tells the planner
     runtime_s: float
+    has_ignored_directives: bool
 
     @property
     def tasks(self) -> tuple[int | None, ...]:
@@ -43,11 +48,12 @@ def read_script(path: Path, node: NodeSize, zone: tzinfo | None) -> Script:
     """
     text = read_text(path)
     scheduler = "pbs" if schedulers_of(text) == ["pbs"] else "slurm"
+    node_gpus = node.gpus or DEFAULT_GPUS_PER_NODE
     try:
         if scheduler == "pbs":
-            size = qsub_size(text)
+            size = qsub_size(text, node_gpus)
         else:
-            size = sbatch_size(sbatch_options(text), node.gpus or DEFAULT_GPUS_PER_NODE, node.processors)
+            size = sbatch_size(sbatch_options(text), node_gpus, node.processors)
         # What depends on the cluster's nodes is checked when a campaign is loaded.
         shape = Shape(size.nodes, max(size.gpus_per_node, 1), True, frozenset(), frozenset())
         request, comments = read_request(text, scheduler, [shape]), read_comments(text, zone)
@@ -56,7 +62,17 @@ def read_script(path: Path, node: NodeSize, zone: tzinfo | None) -> Script:
     runtime_s = request.time_limit_s if math.isnan(comments.runtime_s) else comments.runtime_s
     if not 0 < runtime_s < math.inf:
         raise InputError(
-            f"{path}: it has no time limit, so its run time is unknown; give it one before its first command, or add a "
-            f"line such as `{PREFIX} runtime=2h`"
+            f"{path}: it has no time limit in #SBATCH or #PBS lines before its first command, so its run time is "
+            f"unknown; give it one, or add a line such as `{PREFIX} runtime=2h`"
         )
-    return Script(path, size, request, comments, runtime_s)
+    return Script(path, size, request, comments, runtime_s, _has_ignored_directives(text))
+
+
+def _has_ignored_directives(text: str) -> bool:
+    """Whether a line looks like a directive, but is indented, oddly spaced or after the first command."""
+    is_past_header = False
+    for line in text.splitlines():
+        is_past_header |= bool(line.strip()) and not line.lstrip().startswith("#")
+        if _LIKE_A_DIRECTIVE.match(line) and (is_past_header or not _DIRECTIVE.match(line)):
+            return True
+    return False

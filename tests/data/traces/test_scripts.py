@@ -62,6 +62,9 @@ def parents(jobs, column):
         ("-n 2 --tres-per-task=gres/gpu=2", (1, 4)),
         ("-n 16 --ntasks-per-gpu=2", (2, 4)),
         ("--sockets-per-node=2 --gpus-per-socket=1", (1, 2)),
+        ("-N 2 --gpus-per-task=1 --gpus-per-node=4", (2, 4)),
+        ("-N 1 -n 2 --gres=gpu:4 --gpus-per-task=1", (1, 4)),
+        ("--gres=gpu:a100_3g.20gb:1", (1, 1)),
         ("-N 2 --exclusive", (2, 4)),
         ("--exclusive --gres=gpu:1", (1, 4)),
         ("-N 1 --gres=gpu:4 -N 3 --gres=gpu:2", (3, 2)),  # the last one counts
@@ -176,7 +179,7 @@ def test_comments_override_what_is_given_for_all():
 
 def test_only_a_folders_batch_scripts_count_and_each_once(notes):
     text = script("a.sh", ONE_GPU).read_text()
-    for copy in ("a.sh~", "a.sh.bak", "slurm-7.out", "a.sh.o7", ".a.sh.swp"):
+    for copy in ("a.sh~", "a.sh.bak2", "slurm-7.out", "a.sh.o7", ".a.sh.swp"):
         Path("scripts", copy).write_text(text)
     Path("scripts/windows.sh").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     Path("scripts/weights.bin").write_bytes(bytes(range(256)))
@@ -192,6 +195,11 @@ def test_only_a_folders_batch_scripts_count_and_each_once(notes):
     [
         ("#SBATCH --time=unlimited", "no time limit"),
         ("#SBATCH -N 2 -G 5", "cannot be spread evenly"),
+        ("#SBATCH --gres=gpu:$COUNT", "no number of GPUs"),
+        ("#SBATCH --gpus", "no number of GPUs"),
+        ("#SBATCH --gpus-per-node=2.0", "no number of GPUs"),
+        ("#SBATCH hetjob", "outside the plan"),
+        ("#PULSEPLAN app=a,runtime=5m", "no setting"),
         ("#SBATCH -N 0", "no number of nodes"),
         ("#SBATCH -a 3-1", "no list of indices"),
         ("#SBATCH -a 1-4%x", "no list of indices"),
@@ -226,10 +234,50 @@ def test_a_filter_may_not_drop_a_job_that_another_waits_for():
         table(gpu_only=True)
 
 
-@pytest.mark.parametrize(("edit", "cause"), [("-a 1-2", "has no task '3'"), ("-a 1-3 -d afterok:b", "'afterok:b'")])
+@pytest.mark.parametrize(
+    ("edit", "cause"), [("-a 1-5", "array=1-5"), ("-a 1-3%1", "array=1-3%1"), ("-a 1-3 -d afterok:b", "'afterok:b'")]
+)
 def test_a_script_that_has_outgrown_its_table_is_refused(edit, cause):
     script("a.sh", ONE_GPU, "#SBATCH -a 1-3")
     jobs = table()
     script("a.sh", ONE_GPU, f"#SBATCH {edit}")
     with pytest.raises(pp.InputError, match=cause):
         loaded(jobs)
+
+
+def test_a_row_must_stand_for_a_task_of_the_array():
+    script("a.sh", ONE_GPU, "#SBATCH -a 1-3")
+    with pytest.raises(pp.InputError, match="has no task '4'"):
+        loaded(table().assign(array_task=["1", "2", "4"]))
+
+
+@pytest.mark.parametrize(
+    ("resources", "size"), [("ngpus=8,wd", (2, 4)), ("ngpus=3", (1, 3)), ("select=2,place=scatter:exclhost", (2, 4))]
+)
+def test_pbs_sizes_without_gpus_in_a_chunk(resources, size):
+    script("a.sh", f"#PBS -l walltime=60,{resources}")
+    jobs = loaded(table())
+    assert (jobs.nodes[0], jobs.gpus_per_node[0]) == size
+
+
+def test_slack_counts_the_jobs_that_come_first():
+    script("a.sh", ONE_GPU, "#PULSEPLAN after=./b.sh")
+    script("b.sh", ONE_GPU, "#SBATCH -a 1-3%2")
+    assert table(slack=2)["deadline_s"].to_dict() == {"a": 3600, "b_1": 1200, "b_2": 1200, "b_3": 2400}
+
+
+def test_a_number_that_is_also_a_scripts_name_is_not_taken_for_a_batch_id():
+    script("01.sh", ONE_GPU)
+    script("02.sh", ONE_GPU, "#SBATCH -d afterok:01")
+    with pytest.raises(pp.InputError, match="may be a batch id or scripts/01"):
+        table()
+
+
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [("set -e\n#SBATCH -N 4", "ignored"), ("  #SBATCH -N 4", "ignored"), ("#SBATCH -n 256", "--processors-per-node")],
+)
+def test_a_script_that_may_mean_more_nodes_gets_a_warning(line, note, notes):
+    script("a.sh", ONE_GPU, line)
+    assert table()["nodes"].tolist() == [1]
+    assert note in notes()

@@ -227,7 +227,9 @@ def test_a_failed_part_runs_again_on_real_slurm_with_its_share_and_before_its_ch
     command = "echo $PULSEPLAN_SHARE >>$PULSEPLAN_JOB.out; [ $SLURMD_NODENAME = n1 ] || [ -e mended ]"
     scan = job("scan", 8, divisible=True, command=command, **{"data_gb.home": 1, "data_gb.north": 3})
     site = {"batch": ClockLog(tmp_path).commands}
-    jobs = [scan | {"gpus_per_node": 2}, job("sum", 2, gpus_per_node=2, after="scan", command="cp scan.out sum.out")]
+    # The child stays beside the part that fails, since only its start time would order it after one in another site.
+    child = job("sum", 2, gpus_per_node=2, after="scan", command="cp scan.out sum.out", fixed_site="north")
+    jobs = [scan | {"gpus_per_node": 2}, child]
     settings = {"slot_s": 2, "slots": 60, "objective": "makespan", "start": in_s(2)}
     campaign = linked_campaign(jobs, node_type={"gpus": 2}, home=site, north=site, **settings)
     schedule = schedule_of(("scan", "n1", 0, 2, 1400), ("scan", "n3", 0, 6, 1400), ("sum", "n3", 6, 8, 1400))

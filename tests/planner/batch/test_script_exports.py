@@ -86,3 +86,10 @@ def test_after_a_replan_a_later_segment_at_another_width_keeps_its_scripts_optio
     entry = entries("out")["a.2"]
     assert {"--account=lab", "--nodes=2"} <= set(entry["options"])
     assert "echo resumed" in Path("out/jobs", f"{entry['name']}.payload").read_text()
+
+
+def test_a_task_waits_for_its_like_in_an_array_outside_the_plan():
+    path = script("#SBATCH -t 60 -G 1 -a 3 -d aftercorr:12,afterany:13")
+    campaign = plain_campaign(import_jobs(path, app="sim").jobs.to_dict("records"), start=LATER)
+    pp.export(campaign, schedule_of(("job_3", "n1", 0, H, 1400)), "slurm", "out")
+    assert entries("out")["job_3"]["dependency"] == "afterok:12_3,afterany:13"
