@@ -1,7 +1,9 @@
 """A scenario: a valid plan, its controllers and the sizes of its disturbances, as the simulator's constant arrays.
 
 A *run* is one simulated execution of a scenario. Each segment of the plan is one *batch job*, and the arrays number
-them in order of start. `stepping.layout` lists the fields of the records that are filled in here.
+them in order of start. `records(KIND, count, field=values)` makes an array of records, with zeros in the other fields.
+There is one SETTING record of constants, a SEGMENT for each batch job, a NODE for each node, and a SLOT for each site
+and slot.
 """
 
 import math
@@ -66,7 +68,7 @@ class Scenario:
         warming_k_per_w = np.zeros((first_racks[-1], first_racks[-1]))
         for site, first, end in zip(sites, first_racks, first_racks[1:], strict=False):
             warming_k_per_w[first:end, first:end] = site.recirculation_k_per_w.T
-        has_fans = "fans" in self.replay.schedule.tables
+        has_fans = "fans" in self.replay.schedule.tables  # whether this plan has a table of fan levels
         segments, successors = self._segments()
         background = longer.background
         background_racks = [first + each.racks for first, each in zip(first_racks, background, strict=False)]
@@ -84,9 +86,12 @@ class Scenario:
 
     def _setting(self) -> Array:
         """The SETTING record. Some of its fields are copied, by name, from the disturbances and the wear model."""
+        # `config.tuning` is an array of one record: the settings that all controllers share.
         sizes, tuning = self.disturbances, self.config.tuning[0]
         sources = (sizes, self.campaign.wear or WearModel())
-        # `floats` holds the names of the record's floating-point fields, separated by spaces.
+        # `floats` holds the names of the record's floating-point fields, separated by spaces. Each source gives those
+        # that it has as attributes: the disturbances give `sensor_noise_k`, `repair_s` and the like, and the wear model
+        # its constants, such as `activation_ev`. Neither has `horizon_s` or `settling_s`.
         names = SETTING.floats.split()
         copied = {name: getattr(source, name) for source in sources for name in names if hasattr(source, name)}
         return records(
@@ -120,6 +125,8 @@ class Scenario:
         segments = records(
             SEGMENT,
             len(successors),
+            # This makes the columns `first_successor` and `end_successor`: where each segment's list begins and ends
+            # once the lists are laid end to end. Its dependents come first, and stop at `end_dependent`.
             **ranges("successor", [len(own) for own in successors]),
             overhead_s=[own.restart_s if is_later else own.setup_s for is_later, own in extras],
             gpus=jobs.gpus_per_node[[batch_job.job for batch_job in self.batch_jobs]],
@@ -132,7 +139,10 @@ class Scenario:
         """The NODE records. `first_racks` has the number of each site's first rack."""
         nodes, types = self.campaign.cluster.nodes, self.campaign.cluster.node_types
         sinks_c = np.concatenate([empty_sinks_c(self.campaign, load) for load in loads_of(self.replay)])
-        has_fans = len(self.config.fans) > 1  # otherwise all types share the one resting level
+        # `config.fans` holds the fan levels of all node types, laid end to end, and a node's level 0 is at `first_fan`.
+        # Here `has_fans` says whether any type can raise its fans, whether or not the plan does. If none can, all types
+        # share one resting level, at index 0.
+        has_fans = len(self.config.fans) > 1
         first_fans = ranges("fan", [len(each.fans) if has_fans else 0 for each in types])["first_fan"]
         same = ("host_w", "host_idle_w", "limit_c", "initial_heat_k", "site", "gpus")
         return records(
@@ -140,6 +150,8 @@ class Scenario:
             len(nodes),
             **{name: getattr(nodes, name) for name in same},
             idle_w=nodes.gpu_idle_w,
+            # The air at the node's rack in the empty cluster at the start: the idle sink, less its rise above the
+            # inlet, less the inlet's offset from the rack's air. Each run adds that offset back, with a drawn error.
             resting_air_c=sinks_c - nodes.r_k_per_w * nodes.gpu_idle_w - nodes.inlet_offset_c,
             rack=first_racks[nodes.site] + nodes.rack,
             first_fan=first_fans[nodes.type],
@@ -153,6 +165,8 @@ class Scenario:
             SLOT,
             longer.slots,
             supply_c=supply_c,
+            # Both are watts of cooling for each watt of the nodes. `cooling` is at the planned supply. `usual_cooling`
+            # is at the site's own, and is for the empty cluster, above which energy, cost and carbon are counted.
             cooling=site.cooling_w_per_w(times_s, supply_c),
             usual_cooling=site.cooling_w_per_w(times_s),
             price=site.price_per_kwh.at(times_s) if site.price_per_kwh else np.nan,

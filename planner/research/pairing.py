@@ -25,6 +25,8 @@ def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 
         A row for each other solver. `difference` is the mean difference in value, as a share of the reference's, over
         `pairs` pairs of runs, and `low` to `high` is its Student's t interval. `more_late_jobs` is the mean difference
         in late jobs. `wins` and `losses` count runs by the ranking: valid, then the late jobs' weight, then value.
+        Unlike the ranking of schedules, it omits lateness, because the table does not record it. An invalid run has NaN
+        for its value and late jobs, so its pair is left out of `pairs` and the means. Two invalid runs tie.
 
     Raises:
         InputError: If the table is not from `compare`, repeats a run or lacks the reference, or the confidence is not
@@ -68,5 +70,8 @@ def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> di
 
 
 def _late_weight(runs: pd.DataFrame) -> "pd.Series[float]":
-    """Return each run's weight of late jobs, or their number where the table has no weight."""
+    """Return each run's weight of late jobs, or their number where the table has no weight.
+
+    An invalid run has NaN for both, and gets _INVALID_LATE.
+    """
     return runs.get("late_weight", runs["late_jobs"]).fillna(runs["late_jobs"]).fillna(_INVALID_LATE)

@@ -1,8 +1,11 @@
 """The relaxation of a campaign's levers, on which its lower bound and its proofs rest.
 
-The usual bound gives each job one window. A job that may pause or run in parts has none, and is treated as a *fluid*
-instead: it may stop and resume at will, on a cluster that it has to itself. A campaign is *monotone* if a job only ever
-adds power and heat.
+The usual bound gives each job one window. A job that checkpoints can be *cut* into segments that run one after another,
+and a *divisible* job can be *split* into parts that run at different sites, each on a share of its data. Such a job has
+no single window, and is treated as a *fluid* instead: it may stop and resume at will, on a cluster that it has to
+itself. That only adds to its choices, so its least value as a fluid is a lower bound.
+
+A campaign is *monotone* if a job only ever adds power and heat. Leaving a job out then breaks no limit for the others.
 
 A *certificate* holds the lower bound so far. The *plant* is the fans and the supply air. Multiples of TOLERANCE widen
 each figure by what replay forgives, so that the bound holds for every schedule that replay accepts.
@@ -89,6 +92,8 @@ class RelaxedCampaign:
         for job in self.fluid_jobs:
             own = jobs.extras_of(job)
             scale[job] = self._least_length_s(job) / min(mode.least_s for mode in self._original.modes[job])
+            # A whole job may run only at a site that can fetch and store all its input, `data_gb`, and the parts of a
+            # divisible job need no such site. So its data is dropped, or the relaxation would rule out valid schedules.
             extras[job] = own._replace(data_gb=(), is_divisible=False) if own.is_divisible else own
         jobs = replace(
             jobs.with_extras(extras),
@@ -125,8 +130,14 @@ class RelaxedCampaign:
     def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
         """Return whether the bound that gives each job one window cannot describe this job.
 
-        That is so if it can be cut or split, if changing variant could prolong it while drawing power pays, or if it
-        has no GPUs and may run on a node that has some.
+        That is so in three cases:
+
+        - It can be cut or split, and so may run in several windows.
+        - A change of variant adds work (`switch_s`), and `watts_can_pay`: a price is negative or the campaign is not
+          monotone, so running can lower the value. The job could then gain by changing variant to run for longer,
+          while the window bound prices only the work that it needs.
+        - It has no GPUs and may run on a node that has some. The window bound measures what a job takes of such a pool,
+          and its share of a host, in GPUs.
         """
         original = self._original
         extras = self._original.jobs.extras_of(job)
@@ -138,6 +149,8 @@ class RelaxedCampaign:
 
     def _relaxed_plant(self) -> Campaign:
         """Return the campaign with free fans, the most favourable supply air and unlimited memory bandwidth."""
+        # The window bound takes one objective, so weighted energy, cost and carbon become a cost at one combined price,
+        # which has the same value. `raise_bound` bounds the other terms separately.
         original = with_one_objective(self._original, minimises_makespan=False)
         cluster, nodes = original.cluster, original.cluster.nodes
         _, resistance_shares = fan_tables(original, highest_level(original))  # [level, node]
@@ -157,7 +170,13 @@ class RelaxedCampaign:
             return site
         original = self._original
         times_s = self._original.slot_starts_s
+        # `warmest_supply_c` is the top of the range, or less if the idle cluster's inlets would pass their limit there.
+        # In a monotone campaign jobs only warm the inlets, so no valid supply is warmer. Otherwise they might cool
+        # them, and only the range is certain.
         high_c = warmest_supply_c(original, index) if self._is_monotone else supply_range.high_c
+        # `ramped_c` moves from the initial supply to a target as fast as allowed, so in each slot every supply that
+        # keeps to the ramp lies between these two. Replay forgives one TOLERANCE on the range, and one on the inlet
+        # limit. Only one of those sets `high_c`, so the second TOLERANCE is a margin.
         coldest_c = ramped_c(original, site, supply_range.low_c - TOLERANCE)
         warmest_c = ramped_c(original, site, high_c + 2 * TOLERANCE)
         # Warm air takes the fewest watts to make, and cold air the most, which is cheapest at a negative price.
@@ -170,6 +189,8 @@ class RelaxedCampaign:
         original = self._original
         tariff = tariff_of(self._campaign)
         window_bound = Certificate()
+        # `splits_hosts` charges a job that shares a node for its share of the host's power. That is valid only if all
+        # jobs are fluid. Otherwise the window bound may pay for the whole of that host, which would count twice.
         fluid = Fluid(original, tariff, splits_hosts=self.instance is None)
         stage = stop.stage(_TIME_SHARE)
         value = 0.0
@@ -207,6 +228,8 @@ class RelaxedCampaign:
                 *finishes_s[list(original.jobs.after[job])],
                 original.jobs.extras_of(job).fixed_start_s or 0,
             )
+            # Replay lets a job start one TOLERANCE early, and may round its finish down by another. The third is a
+            # margin, which can only lower the bound.
             finishes_s[job] = start_s + self._least_length_s(job) - 3 * TOLERANCE
         return finishes_s
 
@@ -224,6 +247,9 @@ class RelaxedCampaign:
         if self.instance:
             bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))
         if self.fluid_jobs or Lever.DATA in self._original.levers:
+            # This linear programme shares the work among sites for the least makespan that the pools and links allow.
+            # `as_bound` keeps its optimum below every valid makespan: it drops the tie-break against moving data, lets
+            # data that leaves a site free its storage, and subtracts a margin for the solver's tolerance.
             optimum = solve_split(self._original, _TIME_SHARE * stop.remaining_s, as_bound=True)
             if optimum:
                 bounds_s.append(optimum.finish_s)

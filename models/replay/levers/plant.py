@@ -19,14 +19,15 @@ from pulseplan.models.schedule import Schedule
 class RaisedFans(NamedTuple):
     """The windows in which fans are raised, as columns with one entry for each node of each row of the fans table.
 
-    Where windows overlap, the level that draws more power holds.
+    Where windows overlap, the level that draws more power holds. Levels are in order of power: a campaign is refused
+    unless each draws at least as much as the one below, and cools better.
     """
 
     node: Ints
     first_slot: Ints
     end_slot: Ints
-    power_w: Floats
-    resistance_share: Floats
+    power_w: Floats  # on top of the host's
+    resistance_share: Floats  # the factor, below 1, on the thermal resistance of a heat sink whose fans rest
 
 
 class Plant(NamedTuple):
@@ -139,6 +140,6 @@ def fan_levels(campaign: Campaign, schedule: Schedule) -> NDArray[np.int8]:
     for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy():
         slots = slice(round(start_s / campaign.slot_s), round(end_s / campaign.slot_s))
         for node in (campaign.cluster.nodes.index_of[name] for name in hostlist.expand(hosts)):
-            # Where rows overlap, the higher level holds.
+            # Where rows overlap, the higher level holds. It never draws less power than a lower one.
             levels[slots, node] = levels[slots, node].clip(int(level))
     return levels

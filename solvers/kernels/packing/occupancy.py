@@ -6,7 +6,8 @@ the model's from the start of the campaign.
 
 - `work.free[row, slot]` is what is left of each capacity. A pool's row is its number, and is counted in *units*, which
   are GPUs. A mode's `power_row` is NONE if no cap can bind.
-- A *host* is a set of nodes that segments share, and a member's is NONE if it has nodes of its own.
+- A *host* here is a node, or a set of nodes, that segments of one width share. Elsewhere the word means all of a node
+  but its GPUs, which is the part whose cost they share. A member's host is NONE if it has nodes of its own.
   `work.host_taken[host, slot]` sums their shares of it, out of WHOLE_HOST. Whole nodes leave the pool either way: for
   the member, or once for the host while any member is on it.
 - A *claim* is a mode's demand on a link in the `transfer_slots` before its start or, if that is 0, on a site's storage
@@ -63,7 +64,8 @@ def occupy(model: Model, work: Workspace, member: Record, sign: int) -> None:
 
     It also updates the task's three sums. `cost` is that of the windows and of the hosts that are on. `capacity_price`
     only guides the search: it is the dual price of the members' own GPUs, plus `scarcity`, a flat charge for each GPU
-    and slot. `missing_penalty` adds up a penalty for each member that has no window, which all its modes hold alike.
+    and slot. `missing_penalty` adds up the penalties of the members that have no window, so taking a window lowers it.
+    A penalty belongs to a segment, but is stored in each of its modes, so any of them gives the same figure.
     """
     state, mode = work.state[0], model.modes[member.mode]
     start, end = member.start - state.start, member.end - state.start
@@ -111,6 +113,8 @@ def claims_allow(claims: Array, free: Array, mode: Record, start: int, end: int)
     """Return the slot, at most `end`, until which a mode has its storage if it starts at `start`.
 
     The result is `start` itself if its data cannot be sent just before then. Slots count from the start of the stretch.
+    Callers pass only starts that leave room in the stretch for the mode's longest transfer, its `lead_slots`, so
+    `start - claim.transfer_slots` is never negative here.
     """
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]
