@@ -1,4 +1,7 @@
-"""The keys of campaign.toml and what each may hold. Checks that span keys are made where the keys are used."""
+"""The keys of campaign.toml and what each may hold. Checks that span keys are made where the keys are used.
+
+A key ends in its unit: `_c` is a temperature in Celsius, and `_k` a difference of temperatures in kelvin.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
@@ -57,23 +60,25 @@ class Section(BaseModel):
         return given
 
 
+# An app on one node type. Here and in a variant, each list has an entry for each of the type's clocks.
 class CurveSection(Section):
-    speed: list[Positive]
-    gpu_w: list[NotNegative]
+    speed: list[Positive]  # seconds of work done in a second
+    gpu_w: list[NotNegative]  # what each of the job's GPUs draws
 
 
 class VariantSection(Section):
     speed: list[Positive]
     gpu_w: list[NotNegative] | None = None
-    cpu_w: list[NotNegative] | None = None
-    bandwidth_gb_per_s: list[Bandwidth] | None = None
+    cpu_w: list[NotNegative] | None = None  # in place of `gpu_w`, on a node type without GPUs
+    bandwidth_gb_per_s: list[Bandwidth] | None = None  # what it needs for each GPU, or else each core
 
 
 class AppSection(VariantSection):
     variants: Annotated[dict[str, VariantSection], Field(max_length=limits.MAX_CHOICES)] = Field(default_factory=dict)
-    switch_s: NotNegative = 0.0
+    switch_s: NotNegative = 0.0  # the run time that a change of variant adds
 
 
+# A fan level above rest: the watts that it adds, and the heat sink's resistance at that level.
 class FanSection(Section):
     power_w: NotNegative
     r_k_per_w: NotNegative
@@ -85,21 +90,21 @@ class TypeFigures(Section):
     gpus: Annotated[int, Field(ge=1, le=limits.MAX_GPUS_PER_NODE)] | None = None
     clocks_mhz: Annotated[list[Positive], Field(min_length=1, max_length=limits.MAX_CLOCKS)] | None = None
     gpu_idle_w: NotNegative | None = None
-    host_w: NotNegative | None = None
+    host_w: NotNegative | None = None  # what the node draws besides its GPUs, while it has a job
     host_idle_w: NotNegative | None = None
-    r_fast_k_per_w: NotNegative | None = None
-    r_k_per_w: NotNegative | None = None
-    tau_s: Positive | None = None
-    limit_c: Positive | None = None
+    r_fast_k_per_w: NotNegative | None = None  # the die's immediate rise above the sink, per watt of the hottest GPU
+    r_k_per_w: NotNegative | None = None  # the sink's settled rise above the inlet, per watt of the hottest GPU
+    tau_s: Positive | None = None  # the sink's time constant
+    limit_c: Positive | None = None  # the highest allowed die temperature
 
 
 class TypeSection(TypeFigures):
     gpus: Annotated[int, Field(ge=0, le=limits.MAX_GPUS_PER_NODE)] | None = None
-    profile: Name | None = None
+    profile: Name | None = None  # a bundled profile's name, or the path of a profile file
     cores: Annotated[int, Field(ge=1, le=limits.MAX_CORES_PER_NODE)] | None = None
-    mips: Positive | None = None
-    cpu_w: NotNegative | None = None
-    bandwidth_gb_per_s: Annotated[float, Field(allow_inf_nan=False, gt=0, le=1e8)] | None = None
+    mips: Positive | None = None  # the speed of each core
+    cpu_w: NotNegative | None = None  # on top of `host_w` when the cores are fully loaded
+    bandwidth_gb_per_s: Annotated[float, Field(allow_inf_nan=False, gt=0, le=1e8)] | None = None  # shared by its jobs
     fans: Annotated[list[FanSection], Field(max_length=limits.MAX_CHOICES)] | None = None
 
 
@@ -110,9 +115,10 @@ class ProfileFile(TypeFigures):
 class RackSection(Section):
     name: Name
     type: Name
-    nodes: Name
-    inlet_offset_c: PerNode[Signed] = 0.0
-    initial_heat_k: PerNode[Signed] = 0.0
+    nodes: Name  # their names, as a host list such as gpu[01-16]
+    inlet_offset_c: PerNode[Signed] = 0.0  # added to the inlet temperature
+    initial_heat_k: PerNode[Signed] = 0.0  # how much warmer than in the empty cluster the sink starts
+    # These replace the node type's figures for this rack.
     gpu_idle_w: PerNode[NotNegative] | None = None
     host_w: PerNode[NotNegative] | None = None
     host_idle_w: PerNode[NotNegative] | None = None
@@ -132,15 +138,19 @@ def _batch_option(value: object) -> object:
 
 
 class BatchSection(Section):
+    # Extra options for submitting a job to Slurm and to PBS.
     sbatch: dict[str, Annotated[Any, BeforeValidator(_batch_option)]] = Field(default_factory=dict)
     qsub: dict[str, Annotated[Any, BeforeValidator(_batch_option)]] = Field(default_factory=dict)
+    # The next six are for the agent. All are commands, except `probes`, which is a file. That file, or the output of
+    # `read_probes`, gives the temperature of the node's inlet or of its heat sink.
     set_clock: Name | None = None
     reset_clock: Name | None = None
     read_temperature: Name | None = None
     probes: Name | None = None
     read_probes: Name | None = None
     set_fan: Name | None = None
-    max_queued: Annotated[int, Field(ge=1)] | None = None
+    max_queued: Annotated[int, Field(ge=1)] | None = None  # the most jobs to keep in the queue at once
+    # The signal that tells a job to save its state, and the least time from it to the end of the wall time.
     checkpoint_signal: Literal["USR1", "USR2"] | None = None
     checkpoint_lead_s: Positive | None = None
 
@@ -150,20 +160,24 @@ class SiteSection(Section):
     cop: Annotated[float, Field(gt=0)] | None = None
     inlet_limit_c: Annotated[float, Field(gt=ABSOLUTE_ZERO_C)] = float("inf")
     power_cap_w: Annotated[float, Field(ge=0)] = float("inf")
+    # How much a rack's inlet (row) warms for each watt that a rack (column) draws.
     recirculation_k_per_w: list[list[Signed]] | None = None
+    # The next three are paths of tables.
     signals: Name | None = None
     downtime: Name | None = None
     background: Name | None = None
     max_walltime_s: Positive | None = None
+    # The coldest and the warmest supply that the plan may choose. The three keys after it need it.
     supply_range_c: list[NotNegative] | None = None
     supply_ramp_k_per_h: Positive | None = None
-    initial_supply_c: NotNegative | None = None
-    supply_offset_k: Signed | None = None
-    storage_gb: NotNegative | None = None
+    initial_supply_c: NotNegative | None = None  # the set point before the first slot
+    supply_offset_k: Signed | None = None  # how much warmer than its set point the air is
+    storage_gb: NotNegative | None = None  # the room for the data of running jobs
     batch: BatchSection = BatchSection()
     racks: Annotated[list[RackSection], Field(min_length=1, max_length=limits.MAX_RACKS)]
 
 
+# A connection for moving data between sites. Both directions share its bandwidth.
 class LinkSection(Section):
     sites: list[Name]
     bandwidth_gb_per_s: Annotated[float, Field(allow_inf_nan=False, ge=1e-6, le=1e8)]
@@ -174,7 +188,7 @@ class WeightsSection(Section):
     cost: NotNegative = 0.0
     carbon_kg: NotNegative = 0.0
     makespan_s: NotNegative = 0.0
-    completion_s: NotNegative = 0.0
+    completion_s: NotNegative = 0.0  # of the sum of all finish times
     peak_power_kw: NotNegative = 0.0
     peak_temperature_c: NotNegative = 0.0
     wear: NotNegative = 0.0
@@ -184,6 +198,9 @@ _ASSUMED = WearModel()
 _AtLeastOne = Annotated[float, Field(allow_inf_nan=False, ge=1, le=LARGEST)]
 
 
+# A node lasts `life_h` at `reference_c`, and `activation_ev` says how much faster it ages when hotter (Arrhenius).
+# It survives `life_cycles` swings of `cycle_k`, and a swing's damage grows as its range to the power of
+# `cycle_exponent` (Coffin-Manson).
 class WearSection(Section):
     activation_ev: Annotated[float, Field(allow_inf_nan=False, ge=0, le=5)] = _ASSUMED.activation_ev
     reference_c: Annotated[float, Field(allow_inf_nan=False, ge=0, le=200)] = _ASSUMED.reference_c
@@ -202,10 +219,10 @@ class CampaignFile(Section):
     horizon_s: Positive | None = None
     deadlines: Deadlines = "soft"
     timezone: Name | None = None
-    pulses: bool = True
+    pulses: bool = True  # false keeps each job at one clock
     min_pulse_s: NotNegative = 0.0
     node_types: Annotated[dict[str, TypeSection], Field(min_length=1)]
-    apps: dict[str, dict[str, AppSection]] = Field(default_factory=dict)
+    apps: dict[str, dict[str, AppSection]] = Field(default_factory=dict)  # by app, then node type
     sites: Annotated[dict[str, SiteSection], Field(min_length=1)]
     links: list[LinkSection] = Field(default_factory=list)
     weights: WeightsSection | None = None

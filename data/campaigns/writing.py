@@ -39,6 +39,7 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     """
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     # A type's figures are those of its first node. A rack whose nodes differ from it gets keys of its own.
+    # Here and below, `levers.*_keys` give the keys of optional features, such as a type's cores and fans.
     types = {
         each.name: {"gpus": each.gpus, "clocks_mhz": each.clocks_mhz.tolist()}
         | {name: float(getattr(nodes, name)[nodes.type == index][0]) for name in _TYPE_FIGURES}
@@ -129,7 +130,7 @@ def _signals_table(site: Site, campaign: Campaign) -> pd.DataFrame:
     """Return a site's signals table from the start to at least the horizon, with the hours without figures marked."""
     signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
     if site.supply_range:
-        del signals["supply_c"]  # it follows from the site's keys
+        del signals["supply_c"]  # the plan chooses the supply, and the keys of its range give the default
     times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
     times_s = np.union1d(times_s, [campaign.horizon_s])
     frame = pd.DataFrame(
@@ -144,7 +145,7 @@ def _signals_table(site: Site, campaign: Campaign) -> pd.DataFrame:
 
 def _is_held(rate: Signal, start: datetime) -> "pd.Series[bool]":
     """Return whether a rate lacks a figure, as a step function of time from the start on."""
-    steps = held_steps(rate)
+    steps = held_steps(rate)  # a signal that is 1 where the rate has no figure, and 0 elsewhere
     times_s = np.unique(steps.times_s.clip(0))
     return pd.Series(steps.given_at(times_s) > 0, _instants(start, times_s))
 

@@ -36,7 +36,7 @@ class Node(NamedTuple):
 
     name: str
     gpus: int | None  # None if the listing does not say
-    model: str
+    model: str  # of its GPUs, in lower case; several are joined by +, and it is empty if none is named
     down_as: str  # its state if no job can start on it, or else empty
 
 
@@ -73,6 +73,7 @@ def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
 
 def _whole_gres(listing: Listing) -> list[str]:
     """The cells of generic resources, once it is clear that sinfo cut no count of GPUs from them."""
+    # Only sinfo and squeue print in columns. scontrol cuts nothing.
     if not listing.in_columns or "gres" not in listing.table:
         return listing.cells("gres")
     cells_with_cut_sign = listing.cells("gres")

@@ -55,15 +55,19 @@ class Entry:
 class Record:
     """The content of submitted.json: the submitted jobs by their ids in the plan, and the submission's state."""
 
-    workdir: str = ""
+    workdir: str = ""  # where the jobs run: the folder from which submit.sh was first called
     shift_s: float = 0.0  # by which submit.sh moved the plan in time
-    is_begun: bool = False  # whether a first batch has been submitted
+    is_begun: bool = False  # whether a first batch is in; a batch is as many jobs as the queue has room for
     jobs: dict[str, Entry] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)  # since a job that they need has failed
     ended_by: str = ""  # "cancel.sh", or the folder of the plan that replaced this one
-    # A step that was cut short is undone or completed by the next run.
-    undo: dict[str, list[str]] | None = None  # "held": batch ids, and "rewired": job ids
-    redo: dict[str, list[str]] | None = None  # "cancel" and "release": batch ids, and "retimed": job ids
+    # The last two fields let the next run undo or complete a batch that was cut short.
+    # `undo` is set before the queue is changed. "held" has the batch ids of the jobs that are put on hold, to release
+    # again. "rewired" has the plan's ids of waiting jobs that get a new start time or dependencies, to restore.
+    undo: dict[str, list[str]] | None = None
+    # `redo` takes its place once the batch is in the queue, on hold. "cancel" and "release" have the batch ids that are
+    # left to cancel and to release. "retimed" has the plan's ids of the jobs that must get this plan's timetables.
+    redo: dict[str, list[str]] | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Record:
@@ -71,7 +75,7 @@ class Record:
         if not (folder / RECORD).exists():
             return cls()
         content = read_json(folder / RECORD)
-        del content["format"]
+        del content["format"]  # the file's version, which `write_json` adds
         try:
             return cls(**{**content, "jobs": {job: Entry(**entry) for job, entry in content["jobs"].items()}})
         except (KeyError, TypeError) as error:

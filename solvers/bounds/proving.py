@@ -33,14 +33,16 @@ def lagrangian_bound(
     """
     if instance.problem.minimises_makespan or stop():
         return None
-    stop = stop.stage(ASCENT.time_share)
+    stop = stop.stage(ASCENT.time_share)  # the bound gets only this share of the time that is left
     progress(Progress("lower bound"))
     # The relaxation tabulates the windows' costs, in no more entries than there is time to fill.
     relaxation = Relaxation(instance, threads, entries_within(stop))
     steps = ASCENT.most_steps
     if stop.iterations is not None:
         steps = min(steps, ASCENT.steps_per_iteration * stop.iterations)
+    # The ascent adjusts the dual prices to raise the bound, and reports it to the certificate.
     dual_prices = ascend(relaxation, steps, stop, certificate.raise_to)
+    # `rules_out_on_time` is a proof that every valid schedule has a late job.
     certificate.rules_out_on_time |= relaxation.rules_out_on_time
     if dual_prices is not None:
         # `capacity_price` is for one GPU, by [pool, slot], and `power` is for one watt, by [site, slot].

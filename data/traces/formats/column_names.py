@@ -23,6 +23,7 @@ def _times(*events: str) -> tuple[str, ...]:
     return tuple(name for event in events for name in (*(event + ending for ending in endings), "time" + event))
 
 
+# The headers of each field, as `_key` gives them.
 # Letters and digits only, the likeliest first. `walltime` is absent, since it is as often the limit.
 HEADERS: dict[str, tuple[str, ...]] = {
     "id": ("jobid", "id", "idjob", "jobnumber", "job", "jobidraw", "taskid", "jobname", "name"),
@@ -74,6 +75,7 @@ def likely_headers(text: str) -> list[str]:
 
 
 def _key(header: str, *, drop_unit: bool = False) -> str:
+    """Reduce a header to its lower-case letters and digits, so that `Job ID` and `job_id` compare equal."""
     words = header_words(header)
     # This turns `Runtime in seconds` into `runtime`, and `Elapsed (hh:mm:ss)` into `elapsed`.
     while drop_unit and len(words) > 1 and (words[-1] in _UNIT_WORDS or words[-1] == "in"):

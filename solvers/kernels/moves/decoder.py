@@ -90,6 +90,7 @@ def _place_all(
             if lateness > problem.epsilon:
                 # Twice the penalty, so that the sum reaches `fault_penalty` even if the value is negative.
                 contributions[number] += fault_penalty * (2 + lateness / problem.slots)
+            # This range of `problem.relatives` holds the numbers of the segment's children.
             for relative in range(segment.first_child, segment.end_child):
                 size = _push_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
     return value
@@ -121,6 +122,7 @@ def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int
         if value != FAILED:
             return value
     # If a late opening failed, use full patience, so that later starts are still compared.
+    # Unlike `place_in_window`, `place` falls back on the earliest start if no window meets the due time.
     _params_for(problem, segment, params, earliest, 0.0, 1.0 if opening > 0 else genes[PATIENCE], genes[PACE])
     return place(problem, workspace.profile, workspace.placed, workspace.scratch, number)
 
@@ -139,12 +141,12 @@ def _params_for(
 
     `least_length` is the segment's run time at top speed, and `lookahead_slots` limits how many starts are compared.
     """
-    reset_params(params, earliest, problem.slots, segment.due)
+    reset_params(params, earliest, problem.slots, segment.due)  # the defaults leave the mode and the rack free
     slack = max(segment.due - segment.least_length - earliest, 0.0)
     params.first_start = earliest + int(opening * slack)
     params.last_start = params.first_start + int(float(patience) * min(slack, float(problem.lookahead_slots)) + 0.5)
     params.pace = pace
-    params.delay_penalty = EARLY_ON_TIES
+    params.delay_penalty = EARLY_ON_TIES  # so small that it only picks the earliest of equally cheap starts
     params.margin_k = MARGIN_K
 
 

@@ -6,6 +6,9 @@ is an instant within a slot at which power and heat are checked.
 
 A step's `taken` is its integer variable, `share` is the part of the slot for which it runs, and `last_breakpoint` is
 the last at which it surely still runs. Its `allocation` says which jobs it is for, and on which nodes.
+
+`allocation.jobs` is usually one job, and `taken` is then binary. It may be several interchangeable jobs, and `taken`
+then counts those that take the step. Jobs that can share a node are never merged, so for them `jobs[0]` is the job.
 """
 
 from collections import defaultdict
@@ -40,6 +43,8 @@ def visits_of(choices: Iterable[Choice]) -> Visits:
     """Index the steps by the group of nodes and the slot that they use."""
     visits: Visits = defaultdict(list)
     for choice in choices:
+        # A choice is an allocation with its steps. `node_counts` has each group's first node and how many of its nodes
+        # are taken, and `node_w` is by [group, level].
         for (node, count), node_w in zip(choice.allocation.node_counts, choice.allocation.node_w.tolist(), strict=True):
             for step in choice.steps:
                 visits[node, step.slot].append(Visit(step, count, node_w[step.level]))
@@ -72,6 +77,7 @@ def gpu_capacity(builder: ModelBuilder, campaign: Campaign, node: int, visits: l
         jobs = visit.step.allocation.jobs
         needed = _nodes_taken(campaign, node, visit)
         terms.append(needed * visit.step.taken)
+        # Each of the jobs takes at most one step in a slot, so together they need at most this many nodes.
         most_needed[jobs] = max(most_needed[jobs], needed * len(jobs))
     if sum(most_needed.values()) > group_size:
         builder.require("gpu_capacity", total(terms) <= group_size)
