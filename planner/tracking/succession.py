@@ -25,7 +25,7 @@ class Plan(NamedTuple):
 
     campaign: Campaign
     schedule: Schedule
-    in_force: PlanInForce
+    in_force: PlanInForce  # each batch job as a job of its own, at the times for which it was submitted
 
 
 def read_succession(campaign: Campaign, schedule: Schedule, submitted: str | Path | None) -> tuple[list[Plan], Plan]:
@@ -41,6 +41,7 @@ def read_succession(campaign: Campaign, schedule: Schedule, submitted: str | Pat
         return [only], only
 
     fitting, refusals = {}, {}  # by export: the given plan if it was submitted from there, or else why it was not
+    # The given plan may be that of the named export or the first one. `PlanInForce.of` refuses any other's schedule.
     for export in dict.fromkeys([named, exports[0]]):
         try:
             fitting[export] = Plan(campaign, schedule, PlanInForce.of(campaign, schedule, export))
@@ -94,13 +95,16 @@ def _check_neighbour(campaign: Campaign, export: Path, found: list[Path], relati
 
 
 def _check_handover(campaign: Campaign, earlier: Path, later: Path) -> None:
-    """Refuse two exports unless the later one took over from the earlier, as when either was moved or made afresh."""
+    """Refuse two exports whose records do not show the later taking over, as when either was moved or made afresh."""
     replaced, successor = _neighbours(campaign, later)[0], _neighbours(campaign, earlier)[1]
     is_linked = replaced == earlier.resolve()
     for old, new in zip(folders_of(campaign, earlier), folders_of(campaign, later), strict=True):
         record = Record.read(new)
-        # The earlier record names no successor yet if the later submit.sh was cut short.
+        # Once the later export has submitted any job (`is_begun`), the earlier must not name another successor. It
+        # names none yet if the later submit.sh was cut short.
         is_linked &= not record.is_begun or successor in (None, later.resolve())
+        # A record has an entry for each batch job, whose `folder` holds its timetable. An entry that points to the old
+        # folder was taken over from there, so the old record must list it too.
         taken_over = {entry.name for entry in record.jobs.values() if Path(entry.folder) == old.resolve()}
         is_linked &= taken_over <= {entry.name for entry in Record.read(old).jobs.values()}
     if not is_linked:
@@ -113,7 +117,8 @@ def _check_handover(campaign: Campaign, earlier: Path, later: Path) -> None:
 def _plan_of(campaign: Campaign, export: Path, given: Plan | None, *, is_replan: bool) -> Plan:
     """Read an export's plan from its copy. If there is no usable one, the `given` plan stands in for it.
 
-    The first release kept no copy in an export, but a replan's files lie in the folder above.
+    The copy is the campaign and schedule.csv in the subfolder `SOURCE`. An export made by pulseplan's first release has
+    none, but if it is a replan's, the same files lie in the folder above it.
     """
     places = [folder / SOURCE for folder in folders_of(campaign, export)]
     if is_replan:

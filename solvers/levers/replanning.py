@@ -85,6 +85,7 @@ class Replanner:
         for lowered in candidates:
             search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
             stage = stop if lowered is candidates[-1] else stop.stage(_FIRST_SHARE)
+            # `finished` lifts the schedule, then lowers the fans and warms the supply where that ranks no worse.
             plans.append(
                 self._with_earlier_transfers(campaign, finished(lowered, search.improve(stage, progress)).plan)
             )
@@ -116,11 +117,14 @@ class Replanner:
         Their settings are the earlier plan's, then those without limits on its peaks, then the most permissive. A new
         divisible job first runs beside its data, and last of all is split so that its parts end together.
         """
+        # Where lowering changes nothing, there are no other settings to try.
         if default_lowering.is_identity:
             return self.earlier, [default_lowering]
         campaign = default_lowering.original
+        # `start` has the settings that the earlier plan uses, and its schedule in the campaign lowered to them.
         _, start = lower_plan(default_lowering, earlier_plan)
-        # A job that the earlier plan has in one segment is not cut, even if its rows cannot be used as they are.
+        # A job whose earlier rows are no longer usable has the default cut in `start.settings`. That cut is dropped if
+        # the earlier plan has the job in one segment.
         planned_jobs = {campaign.jobs.index_of[job_id] for job_id in self._places}
         uncut_jobs = planned_jobs - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
         earlier_settings = replace(
@@ -152,7 +156,11 @@ class Replanner:
         return sum(places.get(job_id, place) != place for job_id, place in self._places.items())
 
     def _moving_charge(self, campaign: Campaign, search: StayNear, plan: Evaluated) -> float:
-        """Return the charge for one move. The search's own is in another unit where it leaves out weighted terms."""
+        """Return the charge for one move, in the unit of the original campaign's objective.
+
+        Lowering replaces a weighted objective by a single one, such as cost or makespan, and the search's own charge is
+        in the unit of that. So for a weighted objective the charge is taken from the value of `plan`, if it has one.
+        """
         if campaign.objective != "weighted" or math.isnan(plan.replay.value):
             return search.moving_charge
         return self.min_gain * abs(plan.replay.value) / len(campaign.jobs)
@@ -227,13 +235,14 @@ def _with_pulses_released(lowered: Lowered) -> Lowered | None:
 
     It is None if no job has such changes.
 
-    A job with `first_variant` has changes of variant still to come, and is now held to that variant. One that
-    `is_timed` will be told to checkpoint at a set time, so it keeps its pulses.
+    A job with `first_variant` must go on in that variant, and has changes of variant still to come. The search cannot
+    require a first variant, so it leaves such a job's pulses alone. Holding the job to that variant throughout frees
+    its clocks. One that `is_timed` will be told to checkpoint at a set time, so it keeps its pulses.
     """
     jobs, extras = lowered.campaign.jobs, {}
     for job, own in jobs.extras.items():
         if own.running and own.running.first_variant and not own.running.is_timed:
-            held = HeldPoint(None, own.running.first_variant)
+            held = HeldPoint(None, own.running.first_variant)  # None leaves the clock free
             extras[job] = own._replace(running=own.running._replace(held_point=held, first_variant=None))
     if not extras:
         return None

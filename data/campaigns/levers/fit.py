@@ -46,6 +46,7 @@ def _why_no_mode(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], a
     unlimited = tuple(replace(each, bandwidth_gb_per_s=float("inf")) for each in cluster.node_types)
     if fits(replace(cluster, node_types=unlimited), without_data):
         return "needs more memory bandwidth than a node has, at every clock; spread it over more nodes"
+    # Only the cores are left as a cause. `mips` is the speed asked of each, or inf to take what the node has.
     speed = f" of {extras.mips:g} MIPS" if extras.mips < float("inf") else ""
     return f"asks for {extras.cores} cores{speed} on each node, which no node that can run it has; ask for less"
 
@@ -55,6 +56,7 @@ def _stranded_data(cluster: Cluster, jobs: Jobs, job: int, modes: list[Mode]) ->
     extras, usable_sites = jobs.extras_of(job), {mode.site for mode in modes}
     if not extras.is_divisible:
         return None
+    # `data_gb` has the size of the job's input at each site. `link_of` is keyed by pairs of site indices.
     for source, size_gb in enumerate(extras.data_gb):
         linked_storage_gb = sum(
             cluster.sites[site].storage_gb for site in usable_sites if (source, site) in cluster.link_of

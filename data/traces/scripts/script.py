@@ -24,10 +24,10 @@ class Script(NamedTuple):
     """A batch script, with all that the jobs table needs to know of it."""
 
     path: Path
-    size: Size
+    size: Size  # its nodes, and its GPUs on each
     request: Request  # what its directives ask of the batch system
     comments: Comments  # what it tells the planner
-    runtime_s: float
+    runtime_s: float  # from its comments, or else its time limit
     has_ignored_directives: bool
 
     @property
@@ -44,7 +44,8 @@ class Script(NamedTuple):
 def read_script(path: Path, node: NodeSize, zone: tzinfo | None) -> Script:
     """Read a script, and refuse a directive that no plan could honour on any cluster.
 
-    If it has lines for both Slurm and PBS, Slurm's count. `zone` is that of dates without an offset.
+    If it has lines for both Slurm and PBS, only Slurm's are read. `node` is the size to assume for one node, and
+    `zone` is the time zone of dates without an offset.
     """
     text = read_text(path)
     scheduler = "pbs" if schedulers_of(text) == ["pbs"] else "slurm"
@@ -55,6 +56,8 @@ def read_script(path: Path, node: NodeSize, zone: tzinfo | None) -> Script:
         else:
             size = sbatch_size(sbatch_options(text), node_gpus, node.processors)
         # What depends on the cluster's nodes is checked when a campaign is loaded.
+        # `read_request` refuses directives that disagree with the job's shape, which here is the script's own size.
+        # True says that the job takes whole nodes. The empty sets are its usable nodes and node types, not yet known.
         shape = Shape(size.nodes, max(size.gpus_per_node, 1), True, frozenset(), frozenset())
         request, comments = read_request(text, scheduler, [shape]), read_comments(text, zone)
     except (DirectiveError, InputError) as error:

@@ -33,6 +33,7 @@ RELATIVE_TIME = (
 # Alternatives to append to a pattern: what sacct prints in place of a time that it does not have.
 _NONE = "|Unknown|None|INVALID"
 # What the cells of these fields always look like.
+# sacct ends a cell with + if it is cut off, as in `CANCELLED b+` for `CANCELLED by 1000`.
 _SHAPES = {
     name: re.compile(shape)
     for names, shape in (

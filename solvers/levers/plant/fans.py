@@ -39,6 +39,7 @@ def fan_tables(campaign: Campaign, top_level: int) -> tuple[Floats, Floats]:
     A node type's last level stands in for those that it lacks.
     """
     types = campaign.cluster.node_types
+    # By [level, node type, figure], where the figures are the watts and the share. Level 0 is the resting fan.
     fans = np.array([[each.fans[min(level, len(each.fans) - 1)] for each in types] for level in range(top_level + 1)])
     return fans[:, campaign.cluster.nodes.type, 0], fans[:, campaign.cluster.nodes.type, 1]
 
@@ -71,6 +72,7 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
             return curve
         # The lowest level at which the median node can sustain each point.
         needed = (curve.gpu_w[:, None] > np.median(sustainable_w[:, members], axis=1)).sum(axis=1).clip(max=level)
+        # A rebate is in watts for each GPU, by clock. Those watts count against the limits, but are not paid for.
         rebate_w = (power_w[-1, members[0]] - power_w[needed, members[0]]) / max(nodes.gpus[members[0]], 1)
         rebate_w += 0.0 if curve.rebate_w is None else curve.rebate_w
         return replace(

@@ -119,6 +119,7 @@ def alike_jobs(campaign: Campaign, modes: list[list[MilpMode]]) -> list[tuple[in
     Equal jobs are merged only if a window says everything about them: one clock, whole nodes and no precedence.
     """
     jobs = campaign.jobs
+    # `after` has, for each job, the jobs that must finish before it starts.
     parents = {parent for after in jobs.after for parent in after}
     alike: dict[object, list[int]] = {}
     for job, own in enumerate(modes):
