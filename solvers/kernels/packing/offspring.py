@@ -51,7 +51,7 @@ def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Arr
     lookup_member = work.before_move[0]  # borrowed, to look up a gene's cost
     outcome.missing_penalty = 0
     outcome.cost = _load(model, batch, work, task)
-    outcome.insertions = 0
+    outcome.insertions = 0  # this counts the searches for a window, and scoring makes none
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
         gene = batch.parents[task.mother, segment]
         if task.start <= batch.counted_at[segment] < task.end and gene.mode == NONE:
@@ -85,6 +85,8 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
     for step in range(TEMPERATURES if state.member_count else 0):
         # The capacity price guides the early moves, and only the true cost counts in the end.
         judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) // (TEMPERATURES - 1)
+        # In the first half, each failed move to place a missing member adds 1 to its entry in `work.penalties`.
+        # Such a move may leave out others whose entries add up to no more than its own.
         penalties_rise = 2 * step < TEMPERATURES
         for _ in range(task.moves):
             if halt[0]:
@@ -111,8 +113,10 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
     state.mother = task.mother
     state.child = task.child
     state.most_starts = MOST_STARTS
-    state.scarcity = task.scarcity
+    state.scarcity = task.scarcity  # added to the dual price of each GPU and slot, to favour short windows
     state.member_count = state.moved_count = state.noise = state.cost = state.insertions = 0
+    # `free` is what is left of each pool, power cap, storage and link, with a row for each. `host_taken` sums the
+    # segments' shares of each host. The slots of both count from the start of the stretch.
     for row in range(len(work.free)):
         for slot in range(slots):
             work.free[row, slot] = model.capacity[row, task.start + slot]
@@ -160,12 +164,14 @@ def _cross(model: Model, batch: Batch, work: Workspace, task: Record) -> None:
         if not task.first_crossed <= member.start < task.end_crossed or not is_inside(model, state, gene):
             continue
         mode, start, end = model.modes[gene.mode], gene.start - state.start, gene.end - state.start
+        # The window must lie between the segments that it follows and those that follow it. A mode's *claims* are its
+        # demands on storage and links, and `claims_allow` returns the slot until which they can be met.
         ready, limit = between_relatives(model, batch, work, model.segments[member.segment])
         if gene.start < ready or gene.end > limit or claims_allow(model.claims, work.free, mode, start, end) < end:
             continue
         set_gene(model, member, gene)
         occupy(model, work, member, TAKE)
-        fits = member.cost != NO_WINDOW
+        fits = member.cost != NO_WINDOW  # NO_WINDOW is the cost of a window in which the work does not fit
         for slot in range(start, end):
             fits &= not is_overloaded(work, mode, member.host, slot)
         if not fits:
@@ -176,6 +182,8 @@ def _cross(model: Model, batch: Batch, work: Workspace, task: Record) -> None:
 def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array) -> None:
     """Insert the missing members greedily, largest first. In a cleared stretch the order is only roughly by size."""
     state = work.state[0]
+    # `find_window` weights the capacity price by `price_weight`, and the cost of turning a host on by `host_weight`. It
+    # charges `delay_price` for each GPU and slot of a later start, and compares at most `most_starts` starts.
     state.price_weight = task.price_weight
     state.host_weight = ONE
     state.delay_price = 0
@@ -199,6 +207,7 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
                 # This adds fewer than ORDER_NOISE turns at random. The hash gives a member the same delay in every
                 # turn.
                 own_turn += (hashed(key, position) * ORDER_NOISE) >> ONE_BITS
+            # With NO_CROWDING, the window may take only capacity that is free.
             if own_turn == turn and find_window(model, batch, work, position, state.start, state.end, NO_CROWDING):
                 occupy(model, work, member, TAKE)
     state.most_starts = MOST_STARTS

@@ -93,15 +93,19 @@ def _share_within_limits(
     """
     nodes = campaign.cluster.nodes
     first_nodes = [node for node, _ in counts]
+    # `site_model.rack` is each node's rack within the site.
     # [rack that is warmed, group of the job]
     k_per_w = site_model.warming_k_per_w[:, site_model.rack[first_nodes]].clip(min=0)
     warming_k = k_per_w @ groups_w.clip(min=0)  # [rack, level]
-    # [rack, level]: the warmest supply air in which the job keeps the rack's inlet within its limit.
+    # [rack, level]: the warmest supply air in which the job keeps the rack's inlet within its limit. `air_limit_c`
+    # is the site's inlet limit, less the warming that idle nodes cause at the rack's warmest inlet.
     spare_c = (site_model.air_limit_c - site_model.least_warming_k)[:, None] - warming_k
+    # `supply_c` is [slot, rack], as the background load warms it. A level is allowed if every rack keeps its limit.
     allowed = (site_model.supply_c[during, :, None] <= spare_c + TOLERANCE).all(axis=1)
     for node in first_nodes:
         for first, end in campaign.down_slots.get(node, ()):
             allowed[max(first - during.start, 0) : max(end - during.start, 0)] = False
+    # `least_w` is by rack, and `cap_headroom_w` is what the cap leaves above the empty cluster in each slot.
     allowed &= groups_w.sum(axis=0) + site_model.least_w.sum() <= site_model.cap_headroom_w[during, None] + TOLERANCE
     share: Floats = allowed.astype(np.float64)
     for node in first_nodes:
@@ -109,6 +113,8 @@ def _share_within_limits(
             continue
         rack = site_model.rack[node]
         hottest_w = mode.gpu_w.clip(min=nodes.gpu_idle_w[node])
+        # A die is `r_fast_k_per_w` above its sink for each watt. The sink tends to `r_k_per_w` above the inlet for each
+        # watt, with the time constant `tau_s`.
         # [level]: the highest sink temperature at which the die keeps its limit, with the other jobs' help added.
         limit_c = (
             nodes.limit_c[node] + TOLERANCE - nodes.r_fast_k_per_w[node] * hottest_w - site_model.least_warming_k[rack]
