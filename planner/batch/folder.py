@@ -3,6 +3,10 @@
 It holds plan.json with an entry for each batch job, the scripts that submit and cancel the plan, each job's script and
 timetable, and a copy of the agent. A job's *payload* is the user's own command or script. The *plant* is the fans and
 the supply air. A replan's export has a `takeover`, which names the submitted folder that it replaces.
+
+A batch job's `number` is its position among the plan's segments, `job` is its job's index in the campaign, and
+`whole_id` is the id of the user's job that it is all or a piece of. The *site hook* is the background process on the
+cluster that sets the plant as planned.
 """
 
 import re
@@ -76,11 +80,13 @@ def write_folder(
     if plant_changes:
         plan |= {"plant": list(plant_changes), "plant_commands": _plant_commands(own_sites)}
     if takeover:
+        # `superseded` has the submitted jobs that now go to another site or get other ids.
         plan |= {"superseded": dict(takeover.superseded), "other_folders": list(other_folders)}
     plan |= context.configs.control.to_dict() | {"command": context.command}  # for a replan
 
     with _staged(destination.folder) as staging:
         _lay_out(staging, takeover)
+        # `configs` holds the settings of the agents' controllers. These are written for the sites that have jobs.
         context.configs.write(staging, sorted({batch_job.segment.site for batch_job in batch_jobs}))
         write_json(staging / PLAN, plan | {"max_queued": min(queue_limits, default=None), "jobs": jobs})
         _write_script(staging / "submit.sh", scripts.launcher("submit"))
@@ -118,6 +124,7 @@ def _export_jobs(
     ids, columns = _ids_by_number(batch_jobs), campaign.jobs.other_columns
     # `other_columns` are those that the jobs table carries through, such as `command`. Without any, each row is empty.
     rows = columns.astype(object).where(columns.notna(), "").to_dict("records") or [{}] * len(campaign.jobs)
+    # By job: for each width that it may get, its nodes and GPUs, whether it fills a node, and which nodes it can use.
     shapes = Shapes(campaign.cluster, campaign.apps, campaign.jobs)
     return [
         export_job(campaign, batch_job, ids, rows[batch_job.job], shapes[batch_job.job], scheduler, context)
@@ -153,12 +160,14 @@ def _lay_out(folder: Path, takeover: Takeover | None) -> None:
 
 def _write_job_files(campaign: Campaign, batch_job: BatchJob, exported: Exported, scheduler: str, folder: Path) -> None:
     """Write a batch job's script and payload, and its timetable and first variant if it has them."""
+    # `launch` says how the batch script starts the payload, such as with which variables and whether under an agent.
     launch, entry = launch_of(campaign, batch_job, exported, scheduler), exported.entry
     name = entry["name"]
     script = scripts.job_script(batch_job.whole_id, exported.payload, scheduler, launch)
     _write_script(folder / "jobs" / f"{name}.sh", script)
     _write_script(folder / "jobs" / f"{name}.payload", exported.payload)
     if launch.has_agent:
+        # The 0.0 is the plan's delay in seconds, of which there is none before it is submitted.
         write_timetable(folder / "timetables" / f"{name}.json", entry, campaign.start.timestamp(), 0.0, folder)
     if launch.has_variants:
         (folder / "timetables" / f"{name}.variant").write_text(entry["variants"][0] + "\n", "utf-8")

@@ -2,6 +2,10 @@
 
 The *remainder* (`rest`) is the campaign that was replanned. Its time 0 is `rest.begins_s` in the old campaign, and
 `rest.kept` gives each of its jobs' index there. `result` is the new plan.
+
+`rest.running`, `rest.retried` and `rest.dropped` also go by the old index, and `rest.running` maps it to the job's
+*attempt*: where and when it really runs. In the old `plan` each batch job is a job of its own, so `plan.segments` has
+one segment for each job. The *plant* is the fans and the supply air.
 """
 
 import math
@@ -92,10 +96,15 @@ def past_table(folder: Path, rest: Remainder) -> pd.DataFrame:
 
 
 def takeover_of(plan: PlanInForce, rest: Remainder, result: Result, now_s: float) -> Takeover:
-    """Return what the export of a valid new plan takes over from the submitted one."""
+    """Return what the export of a valid new plan takes over from the submitted one.
+
+    The old plan holds until the new campaign begins. So the new export opens with the old pulses of the running jobs
+    and the old settings of the plant, at times before its own 0.
+    """
     assert plan.submitted
     ids, begins_s = plan.campaign.jobs.ids, rest.begins_s
-    # A replan for a later time may be submitted at once, and its timetables then replace the old ones.
+    # A replan for a later time may be submitted at once, and its timetables then replace the old ones. They must
+    # therefore reach back to the real present if that is before `now_s`.
     from_s = min(now_s, time.time() - plan.campaign.start.timestamp())
     pulses = {
         ids[job]: shifted(plan.segments[job].pulses_between(max(from_s, attempt.start_s), begins_s), -begins_s)
@@ -103,7 +112,9 @@ def takeover_of(plan: PlanInForce, rest: Remainder, result: Result, now_s: float
     }
     plant = []
     for folder in plan.folders:
-        if folder.plant_until == math.inf:  # its fans and supply air still follow the old plan
+        # `plant_until` is when a submitted folder stopped setting the plant, and inf while it still does.
+        if folder.plant_until == math.inf:
+            # The times in `folder.plant` are as planned, without the delay that submit.sh gave the folder's sites.
             delay_s = plan.delays_s[folder.sites[0]]
             plant += plant_changes_between(folder.plant, from_s - delay_s, begins_s - delay_s)
     retries = {ids[job] for job in rest.retried}

@@ -42,6 +42,9 @@ def _updated(old: Site, new: Site, begin_s: float) -> Site:
     for name in SIGNALS:
         before, after = getattr(old, name), getattr(new, name)
         if before and after:  # a signal that the first plan lacks is unknown for the campaign's beginning
+            # A price or carbon intensity also has `held`: a signal that is 1 where it has no data and only keeps its
+            # last figure, and 0 elsewhere. `held_steps` returns that. It is joined too, so that each plan's gaps in
+            # the data are still known afterwards.
             held = _switched(held_steps(before), held_steps(after), begin_s) if name in RATES else None
             signals[name] = replace(_switched(before, after, begin_s), held=held)
     background = [load._replace(end_s=min(load.end_s, begin_s)) for load in old.background if load.start_s < begin_s]
@@ -52,6 +55,7 @@ def _updated(old: Site, new: Site, begin_s: float) -> Site:
 
 def _switched(before: Signal, after: Signal, begin_s: float) -> Signal:
     """Return one signal until `begin_s`, and then the other, whose own times count from there."""
+    # `after` is cut to begin at its own time 0. `given_at` reads its rows as they are, without regard to slots.
     is_before, later_s = before.times_s < begin_s, np.union1d([0.0], after.times_s.clip(0))
     times_s = np.append(before.times_s[is_before], later_s + begin_s)
     return Signal(times_s, np.append(before.values[is_before], after.given_at(later_s)))

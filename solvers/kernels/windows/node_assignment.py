@@ -127,6 +127,7 @@ def _choose_own_nodes(problem: Problem, placed: Placements, masks: Array, number
     mode, nodes_at = problem.modes[placed.assignments[number].mode], problem.segments[number].nodes_at
     pool = problem.pools[mode.pool]
     fill_row(masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
+    # The segment's nodes are listed in `placed.nodes` from `nodes_at` on. Bit i of a mask is the pool's i-th node.
     for position in range(nodes_at, nodes_at + mode.width):
         index = placed.nodes[position] - pool.first_node
         masks[CHOSEN, word_of(index)] |= bit_of(index)
@@ -142,6 +143,8 @@ def _keep_to_period(
     """
     mode = problem.modes[pick.mode]
     pool = problem.pools[mode.pool]
+    # `profile.fits[need, slot]` is a bit set of the nodes with room for that need, and the need VACANT asks for nodes
+    # with no segment. A pool has the words from `first_word` to `end_word`. `narrow` intersects its first set in place.
     free = scratch.masks[FREE][: pool.end_word - pool.first_word]
     if period.holder == NONE:
         for slot in range(pick.start, period.end):
@@ -171,8 +174,10 @@ def _assign_segment(
     params = scratch.params[0]
     assignment = placed.assignments[number]
     pool = problem.pools[mode.pool]
+    # A *curve* is a group of modes whose nodes cost the same for each unit of work, and which share a row of paces.
     curve = table.tabulated_modes[pick.mode].curve
     end = min(pick.end, pick.start + problem.segments[number].most_slots)
+    # This sets the FREE nodes, and shortens the window to the time for which enough of them have room.
     end = find_free(profile.fits, scratch.masks, mode, pool, pick.start, end)
     if end == pick.start:
         return
@@ -181,6 +186,7 @@ def _assign_segment(
     # The nodes must stand the hottest point that the segment, or any other of its period, is likely to use.
     coolest_point = _coolest_point(problem.points, mode, span, pick.start, end)
     least_tariff = math.inf
+    # `pace_of` gives the column, in the curve's row, of the pace that suits this window.
     # The table's pace is for a whole node, and `point_at_pace` compares the watts of one GPU.
     pace = table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
     for slot in range(pick.start, end):
@@ -192,6 +198,8 @@ def _assign_segment(
     if period != NONE:
         load_w = max(load_w, windows.periods[period].load_w)
     # Find the slot with the warmest air, and how much a site at full power would add to it.
+    # `profile.air` is [slot, figure, rack]. INLET_C is the inlet as it stands, and FULLEST_C with every node at full
+    # power. The rack of the pool's first node stands for all in finding the slot.
     rack = problem.nodes[pool.first_node].rack
     warm_slot = pick.start
     for slot in range(pick.start, end):
@@ -200,7 +208,9 @@ def _assign_segment(
     for rack in range(pool.first_rack, pool.end_rack):
         rise_k = max(rise_k, profile.air[warm_slot, FULLEST_C, rack] - profile.air[warm_slot, INLET_C, rack])
     for attempt in range(_SPREAD_OUT + 1):
+        # The defaults, with any start from slot 0 and any end up to the horizon. The window is set in `assignment`.
         reset_params(params, 0, problem.slots, span.due)
+        # `best_fit` prefers nodes that are busy just before or after. A mode `shares` if it leaves room on its nodes.
         params.best_fit = mode.shares and attempt == _WARM_NODES
         # The warmest nodes with this much headroom are taken, or the coolest if it is infinite.
         params.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
@@ -236,6 +246,7 @@ def _reshape_pulses(
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     _choose_own_nodes(problem, placed, scratch.masks, number)
+    # The segment may now run longer, up to `until`, for as long as its own nodes have room after its old end.
     end = chosen_until(
         profile.fits,
         scratch.masks,
