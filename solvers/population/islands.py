@@ -50,14 +50,19 @@ def run_epoch(
     campaign: Campaign, config: PopulationConfig, state: State, epoch_s: float, generations: int | None
 ) -> Subpopulation:
     """Evolve one island on a Dask worker, for `epoch_s` seconds or `generations` generations."""
+    # The worker may be new, so wait until these groups of numba kernels are compiled.
     first_run.compile_now("bound", "packing", "anneal")
     stop = Stop(epoch_s, generations)
     threads = get_worker().state.nthreads
     statistics = SearchStatistics()
+    # The model has each segment's windows with their costs, and the capacities that they share. It is None if the
+    # epoch's time runs out while it is built.
     model = config.model_of(Instance(campaign), threads, stop)
     if model is None:
         return Subpopulation(state)
+    # Make the packings keep the model's capacities. The empty `Stop()` sets no time limit on that.
     fitted_state = fitted_to(model, state, threads, Stop())
+    # The lambda is the `is_done` test, so an island never ends its epoch early for having a good enough score.
     found = Evolution(config, model, threads, stop, no_progress, lambda *_: False, statistics).run(fitted_state)
     return Subpopulation(found.state, found.solution, statistics)
 

@@ -12,6 +12,7 @@ from pulseplan.models.errors import InputError
 
 def read_sacct_json(document: dict[str, Any], source: Source) -> Trace:
     """Read the parsed output of `sacct --json`, with one record for each entry of its list of jobs."""
+    # `source.app_column` is the key that holds each job's app, if the user named one. Refuse a key that no job has.
     check_key(document["jobs"], source)
     records = []
     for index, job in enumerate(document["jobs"]):

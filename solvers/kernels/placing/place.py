@@ -53,12 +53,18 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
     params.limit = limit
     params.last_resort = limit - 1
     params.due = due
+    # This `pace` runs from 0, the slowest sensible window, to 1, the fastest. `host_weight` is the share of a shared
+    # host's cost that the segment expects to bear.
     params.pace = params.host_weight = 1.0
+    # No biases. `jitter` shifts the paces and anchors that are tried, the next two charge for GPUs held and for a later
+    # start, and `caution` is how much of a full site's exhaust the nodes must be able to stand.
     params.jitter = params.capacity_price = params.delay_penalty = params.caution = 0.0
-    params.margin_k = params.most_w = math.inf
-    params.effort = 0
+    params.margin_k = params.most_w = math.inf  # `most_w` caps the watts of the operating points
+    params.effort = 0  # the branches that the exact search for pulses may try
+    # When set, these give the only mode to try, the rack whose nodes come first, the measure by which nodes are picked,
+    # the special rule of the solver `index` or `pulse`, and the highest clock level.
     params.mode = params.rack = params.node_criterion = params.rule = params.top_level = NONE
-    params.best_fit = params.may_extend = params.sprint = False
+    params.best_fit = params.may_extend = params.sprint = False  # a sprint tries clocks too hot to hold for ever
 
 
 @kernel
@@ -140,7 +146,8 @@ def _take_window(
     else:
         fill_row(scratch.masks, FREE, pool.end_word - pool.first_word, NO_BITS)
         scratch.masks[FREE, word_of(window.anchor - pool.first_node)] = bit_of(window.anchor - pool.first_node)
-    # The nodes must stand the hottest point, which is that of the cheapest slot, in the warmest air.
+    # The nodes must stand the hottest operating point, which is that of the cheapest slot, in the warmest air. A
+    # point's `load_w` is the watts of one GPU, but never less than idle.
     least_tariff = math.inf
     warm_slot = window.start
     for slot in range(window.start, window.end):

@@ -10,8 +10,9 @@ stands for several windows, and the pick holds only the slots that they all have
 `table.ranges` gives each segment a number of `starts`, from `first_start` on and `stride` slots apart.
 `table.tabulated_modes` gives each mode a number of `lengths`, in the shortest of which the last slot is `least` strides
 after the first. From its `at` on, a mode's entries in `table.costs` have a row for each length and a column for each
-start. A mode pays the capacity price for its `priced_units`. A range's `parent` is the one parent that the segment
-keeps, or NONE, and its `at` is where its starts begin in `choices.onward`.
+start. A mode pays the capacity price for its `priced_units`: all its units, or 0 if it is so short that an entry's
+windows may have no slot in common. A range's `parent` is the one parent that the segment keeps, or NONE, and its `at`
+is where its starts begin in `choices.onward`.
 
 A *curve* holds the operating points and watts that several modes have in common. A mode takes `gpus` GPUs on each of
 `width` nodes. A pick's `mode` is NONE if the segment has no window, and its `cost` includes its descendants.
@@ -185,7 +186,10 @@ def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage:
             # The last slot counts only for the share that the remaining work takes.
             node_slots = mode.width * (min(max(work_left / point.speed, 0.0), 1.0) if slot == pick.end - 1 else 1.0)
             work_left -= point.speed
+            # `host_w` is what a host draws above idle. A curve `shares` if its modes leave room on a node for other
+            # segments. Its `host_share` is then their part of the node's GPUs, and otherwise 1.
             node_w = mode.gpus * (point.gpu_w - curve.gpu_idle_w) + curve.host_w * curve.host_share
             usage.power_w[mode.pool, slot] += node_slots * node_w
             if curve.shares:
+                # The segment is charged for that same part, or for the whole host where the host's price is negative.
                 usage.hosts[mode.pool, slot] += node_slots * host_share(prices, curve, slot)
