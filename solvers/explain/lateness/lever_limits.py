@@ -58,7 +58,8 @@ class LeverLimits:
         """Return the first slot by which the job's data can be at a site, over what others leave of the links."""
         campaign, arrival = self.campaign, 0
         extras = campaign.jobs.extras_of(job)
-        # `extras.to_send_gb` leaves out what was sent before the campaign's start, which `_to_send_gb` counts.
+        # Data that was sent before the campaign's start needs no link any more. `extras.to_send_gb` leaves it out,
+        # whereas `_to_send_gb` counts it, since it still takes storage.
         sizes_gb = self._to_send_gb(job, site) if extras.sent_to is None else extras.to_send_gb(site)
         for source, size_gb in sizes_gb.items():
             spare_gb = self._spare_link_gb(job, campaign.cluster.link_of[source, site])
@@ -71,7 +72,9 @@ class LeverLimits:
         """Return each other resource that the job needs in a pool, with where it is free, by [slot, node]."""
         campaign, stays = self.campaign, self._stays
         modes = [mode for mode in campaign.modes[job] if mode.pool == pool]
-        if not modes:  # only the relaxation allows it there
+        # The caller takes its pools from a relaxed campaign, which allows more. If the job has no real mode in
+        # the pool, memory bandwidth is named as the cause: modes omit the operating points that need too much of it.
+        if not modes:
             return [("memory_bandwidth", np.zeros((len(slots), len(nodes)), bool))]
         node_type, site = modes[0].node_type, modes[0].site
         masks: list[tuple[Cause, Bools]] = []

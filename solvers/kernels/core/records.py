@@ -15,6 +15,7 @@ These terms recur in the kernels:
 - An *anchor* is a node with tenants, on which a window is sought so that the segment can share their host.
 - A rack's *lagged air* is its inlet as the heat sinks feel it, after their delay.
 - A *sprint* uses points that a die could not hold for ever, while its heat sink is still cool.
+- A *word* is one integer of a bit set of nodes, which has one bit for each node of a pool.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -120,7 +121,9 @@ NODE = record(
     decay="f8",  # the share of the sink's distance from its steady state that is left after a slot
     idle_ceiling_c="f8",  # the warmest rack air that the idle node can stand
     rack="i8",
-    listed="i8",  # for the pool's n-th coolest node: the node that comes n-th in the campaign's list of that pool
+    # This field is a permutation: the pool's n-th record holds the number of the node that the campaign
+    # lists n-th in that pool. It lets backfilling take nodes in the campaign's order instead of coolest first.
+    listed="i8",
     capacity=("i2", (RESOURCES,)),  # its GPUs
 )
 RACK = record(
@@ -233,7 +236,9 @@ INSERTION_PARAMS = record(
     delay_penalty="f8",  # for each GPU and slot of delay, in watts at the mean tariff; negative favours late windows
     host_weight="f8",  # the share of a host's cost that it expects to bear, since others may share the host
     margin_k="f8",  # a node suffices if it has this much headroom; inf takes the coolest nodes
-    caution="f8",  # 0 to 1: how much of the exhaust of a full site its nodes must be able to stand
+    # 0 to 1: leaves thermal room for segments that are placed later. Its nodes must stand an inlet that is this share
+    # of the way from INLET_C to FULLEST_C.
+    caution="f8",
     most_w="f8",  # no point with a higher load
     earliest="i8",  # the first slot in which it may start
     first_start="i8",  # the starts to compare
@@ -246,7 +251,7 @@ INSERTION_PARAMS = record(
     rack="i8",  # the rack whose nodes come first, or NONE
     node_criterion="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
     rule="i8",  # NONE, BY_INDEX or BY_THERMOSTAT
-    best_fit="?",  # prefer nodes that are busy just before or after
+    best_fit="?",  # prefer nodes that are busy just before or after; with a `top_level`, go in the campaign's order
     may_extend="?",  # the pulses may outlast the window that the pace gave
     sprint="?",  # try clocks above the steady state first
 )
@@ -275,9 +280,13 @@ STEP = record(
     point="i8",  # the point in the best pulses so far
     trial="i8",  # the point being tried
     upgrade="i8",  # the next faster point that pays as the pace rises
-    changed_at="i8",  # the number of upgrades, over all steps, when `trial` last changed
+    # The number of upgrades, over all steps, when `trial` last changed. It tells whether `trial` is still the point of
+    # the best pulses so far, and must be saved in `point` before it changes again.
+    changed_at="i8",
 )
-GPU_K_PER_W, IDLE_K, HOST_K = range(3)  # rows of Scratch.footprint: how one segment warms a rack
+# The rows of Scratch.footprint: how one segment warms each rack. If each of its GPUs draws `load_w`, the inlet rises by
+# `GPU_K_PER_W * load_w - IDLE_K + HOST_K`: the GPUs' heat, less what they gave off when idle, plus that of the hosts.
+GPU_K_PER_W, IDLE_K, HOST_K = range(3)
 HEAP_ENTRY = record(key="f8", number="i8")
 # A schedule's score, with its fields in the order in which they rank. `late` and `lateness` are weighted, and
 # `late_jobs` is the plain count.
@@ -296,12 +305,13 @@ class Scratch(NamedTuple):
     heap: Array  # HEAP_ENTRY
 
 
-# The rows of Scratch.masks.
+# The rows of Scratch.masks. A scan finds the nodes that stay free throughout a sliding window by intersecting two sets:
+# a stored *suffix*, for the slots from the window's start to a middle slot, and RUNNING, for the slots from there on.
 (
     FREE,  # the nodes that have room throughout a window
     CHOSEN,  # the nodes that the segment takes
     UPDATED,  # the nodes whose bits an update of the profile changes
     ANCHORS,  # the nodes that have tenants, and room for another
     RUNNING,  # the running intersection of a scan's sets of free nodes
-    FIRST_SUFFIX,  # from here on, one row for each slot of the scan: the intersections that it has stored
+    FIRST_SUFFIX,  # from here on, one row for each slot of the scan: the suffix that begins in that slot
 ) = range(6)

@@ -25,7 +25,8 @@ from pulseplan.solvers.search.slowdown import slowed_jobs
 
 class _Piece(NamedTuple):
     job: int
-    # The id includes a hash of the cut or split, so a plan at other settings is a start for just the unchanged pieces.
+    # The id includes a hash of the cut or split. When a search starts from a plan made at other settings, only the
+    # pieces whose cut or split is unchanged therefore find their ids in that plan.
     id: str
     share: float  # of the job's work
     extras: Extras
@@ -85,6 +86,7 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
         for number, share in enumerate(shares):
             is_last = number == len(shares) - 1
             # Only the last segment keeps the reserve: the part of the wall time limit that is left free for an overrun.
+            # It must absorb the whole job's overrun, so the reserve is told what `share` of the job this segment does.
             own = extras._replace(site=site, reserve=reserve._replace(share=share) if reserve and is_last else None)
             if number:  # it begins with a restart, and its data has been sent already
                 own = own._replace(setup_s=job_extras.restart_s, is_resumed=True, fixed_start_s=None)
@@ -97,7 +99,8 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
             share = sum(sizes_gb) / sum(job_extras.data_gb)
-            # The reserve's baseline is a length that is always allowed, and a part gets its share of that.
+            # `baseline_s` is the job's length under top-clock backfilling. The reserve always allows that length, and
+            # allows a part its share of it.
             own = own._replace(reserve=reserve._replace(baseline_s=share * reserve.baseline_s) if reserve else None)
             yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", share, own, is_first=True, is_last=True)
     else:
@@ -127,7 +130,7 @@ def joined(
     # Only a job's last segment must leave a reserve under the wall time limit. Where merging a slow one into it would
     # use that up, the two stay apart.
     found = lifted(())
-    slowed = slowed_jobs(original, found)
+    slowed = slowed_jobs(original, found)  # the jobs whose last segment is now longer than their reserve allows
     last_piece = dict(zip(owners, pieces.ids, strict=True))
     return lifted({last_piece[job] for job in slowed}) if slowed else found
 
