@@ -68,6 +68,7 @@ def begin(config: ControlConfig, memory: Memory, number: int, now_s: float, laun
     control.at_s = control.started_s = control.review_s = control.action_until_s = now_s
     control.changed_s = -math.inf
     control.clear_s = math.inf
+    # `count_work` measures the work for a progress of 1 from a reference report: `first_progress`, at `first_done_s`.
     control.done_s = control.first_done_s = control.work_per_progress_s = 0.0
     control.progress = control.first_progress = math.nan if job.is_resumed else 0.0  # unknown after a restart
     control.point = control.pace = control.order = NONE
@@ -140,7 +141,12 @@ def _pulse_left_s(config: ControlConfig, job: Record, control: Record) -> float:
 def _update_node(
     config: ControlConfig, memory: Memory, job: Record, control: Record, index: int, elapsed_s: float, pulse_s: float
 ) -> None:
-    """Update the estimate and the fan of one of the job's nodes, and lower the job's watts to what that node allows."""
+    """Update the estimate and the fan of one of the job's nodes, and lower the job's watts to what that node allows.
+
+    `allocation` holds the node's thermal model. The sink heads for `r_k_per_w` times a GPU's watts above the air, with
+    the time constant `tau_s`, and the die is `r_fast_k_per_w` times those watts above the sink. With a sensor, a Kalman
+    filter keeps the `estimate` of the sink and the air. Without one, the model runs in the warmest air to be expected.
+    """
     tuning = config.tuning[0]
     allocation, estimate, reading = config.allocations[index], memory.estimates[index], memory.readings[index]
     gpu_w = max(0.0 if control.point == NONE else config.points[control.point].gpu_w, allocation.idle_w)
@@ -148,6 +154,8 @@ def _update_node(
     rise_k = r_k_per_w * gpu_w  # how far above the air the sink is heading
     heat.predict(estimate, allocation, tuning, rise_k, elapsed_s)
     if reading.has_sensor:
+        # This corrects the estimate with the readings taken since the point or a fan last changed (`changed_s`).
+        # It gives False if a reading is stale or absurd.
         is_sound = heat.fuse(estimate, reading, allocation, tuning, gpu_w, rise_k, control.changed_s, control.at_s)
         die_c = reading.die_c
         leakage = tuning.watts_factor - 1  # the share by which a hot GPU may draw more than its curve says
@@ -173,9 +181,12 @@ def _update_node(
         control.steady_w = min(control.steady_w, heat.blind_w(allocation, job, tuning, r_k_per_w, 0.0))
         return
     control.headroom_k = min(control.headroom_k, allocation.limit_c - die_c)
+    # How far the die may rise above the sink's present temperature: up to its limit, less a guard.
     allowed_k = heat.allowed_rise_k(estimate, allocation, surge_k) - leakage_k
     # A clock that must be held cannot answer warmer air at the next tick, so it allows for the whole surge.
     held_k = allowed_k - surge_k if tuning.min_pulse_s > tuning.tick_s else allowed_k
+    # `most_w` gives the watts at which the die stays within such a rise for some time. That time is passed as a decay,
+    # exp(-time / tau_s), so 0.0 means for ever. Each watt above `gpu_w` is taken to add `error_k_per_w` more.
     steady_w = heat.most_w(estimate, allocation, held_k, r_k_per_w, 0.0, gpu_w, error_k_per_w)
     control.steady_w = min(control.steady_w, steady_w)
     if steady_w < job.top_w:  # otherwise no point is too hot for any time
@@ -200,6 +211,7 @@ def _warmest_air_c(config: ControlConfig, job: Record, allocation: Record, readi
     tuning = config.tuning[0]
     supply_c = highest(tuning, config.supply_c[job.site], now_s, max(tuning.tick_s, tuning.min_pulse_s))
     leakage_k = (tuning.watts_factor - 1) * job.top_w * (allocation.r_k_per_w + allocation.r_fast_k_per_w)
+    # `above_supply_k` is the most by which the node's inlet can be warmer than the supply air.
     inlet_c = max(supply_c + allocation.above_supply_k, heat.probed_air_c(reading, tuning, now_s))
     return float(inlet_c + tuning.thermal_error_k + leakage_k)
 
@@ -220,7 +232,8 @@ def _adjust_fan(
 ) -> None:
     """Raise a fan a level where heat holds back a job that must hurry, and lower it once the present watts allow.
 
-    The fan never runs below its planned level.
+    `estimate.raised_fan` is the level that the controller asks for, and `estimate.fan` the level in force, which is
+    never below the planned one. Both tests use the watts that a GPU could draw for ever at a level.
     """
     if job.owns_fans and config.tuning[0].controller != THERMOSTAT and not math.isnan(estimate.sink_c):
         allowed_k = heat.allowed_rise_k(estimate, allocation, job.surge_k)

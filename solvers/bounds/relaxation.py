@@ -58,8 +58,10 @@ class Relaxation:
     """Evaluates the Lagrangian dual function of one instance.
 
     Call `retabulate` to set the power and host prices, and then `bound` for any capacity prices. `picks` and `usage`
-    describe the windows behind the latest bound. `most_entries` limits the size of the cost table. The result is a true
-    bound only with provable `ceilings`, which are the default.
+    describe the windows behind the latest bound. `most_entries` limits the size of the cost table.
+
+    Heat is not tracked. In its place, `ceilings` give the most watts that a GPU may draw in each mode. The result is a
+    true bound only with *provable* ceilings, the default, which no valid schedule exceeds.
     """
 
     def __init__(
@@ -76,6 +78,9 @@ class Relaxation:
         # The table postpones the due time of a segment that cannot meet it, so any postponement proves lateness.
         self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.tolerance).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
+        # `capacity_price_before` is the running sum of the capacity prices, by [pool, boundary]. `onward` is the
+        # dynamic programme's memory: for each start of each segment, the best start from there on, and its cost with
+        # all descendants. `picks` receives each segment's chosen mode and window.
         self._choices = Choices(
             capacity_price_before=np.zeros((len(problem.pools), problem.slots + 1)),
             onward=np.zeros(table.ranges["starts"].sum(), ONWARD),
@@ -92,7 +97,10 @@ class Relaxation:
         return DualPrices(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape))
 
     def retabulate(self, dual_prices: DualPrices, paces: int, stop: Stop) -> bool:
-        """Fill the cost table for these power and host prices, trying up to `paces` prices of work on each curve.
+        """Fill the cost table for these power and host prices, trying up to `paces` paces for each group of modes.
+
+        A *pace* is a Lagrange multiplier on the rule that a window gets all its work done. Any pace gives a lower bound
+        on the window's cost. Modes whose work costs the same form a group, and share their paces.
 
         Returns False if `stop` came first. In that case `bound` must not be called.
         """
@@ -154,6 +162,8 @@ def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
     """
     segments = problem.segments
     modes = problem.modes[segments["first_mode"]]
+    # In slots, `earliest` is a segment's first possible start and `least_length` its shortest run time.
+    # `table.tolerance` is the time that replay forgives.
     latest_start = np.floor(table.ranges["due"] - segments["least_length"] + table.tolerance).astype(np.int64)
     earliest_end = np.floor(segments["earliest"] + segments["least_length"] + table.tolerance)
     earliest_end = earliest_end.clip(max=problem.slots).astype(np.int64)

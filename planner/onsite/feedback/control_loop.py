@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 
 # How long any job waits for the others to lower their clocks, and how long one does that is short of wall time.
 _HANDOVER_S, _URGENT_HANDOVER_S = 30.0, 5.0
-# A replan's configuration describes only the rest of a running job, so these stay as they were.
+# A replan's configuration describes only the rest of a running job, so these stay as they were: the planned work of
+# this segment and of all the job's segments, the most work that must still end within the wall time, the planned start,
+# the wall time, and the part of it that the job may spend waiting to be admitted.
 _KEPT_IN_REPLANS = ("work_s", "whole_s", "allowed_work_s", "begin_s", "walltime_s", "wait_s")
 _UNLIMITED = Grant(math.inf, math.inf)
 Readings = Callable[[str], Mapping[str, float]]  # from a node's name to its latest readings
@@ -51,6 +53,7 @@ class ControlLoop:
         self._settings = timetable.controller  # the controller's part of the job's timetable file
         self._origin_s = float(self._settings["origin_s"])
         self._launched_s = time.time() - self._origin_s
+        # `_limits` names the site's shared limits. It is empty if there are none, and then no claim is needed.
         self._config, self._limits = self._read_config(self._settings)
         self._memory = new_memory(self._config)
         self._claim = layout.CLAIM.blank()
@@ -101,7 +104,8 @@ class ControlLoop:
         for name in ("point", "wanted"):  # the operating points in force and requested, as indices into the old table
             if getattr(control, name) != layout.NONE:
                 setattr(control, name, _nearest_point(new.points, old.points[getattr(control, name)]))
-        # The controller starts on the new pulses, and decides afresh at once.
+        # The controller starts on the new pulses, and decides afresh at once. The tracker drops its `pace`, a floor or
+        # ceiling on the planned speed, and is due to review it now (`at_s`). The learned policy's pulse ends now too.
         control.pulse = 0
         control.pace = layout.NONE
         control.review_s = control.at_s
@@ -151,7 +155,10 @@ class ControlLoop:
             # A sensor that the site names, or that has once answered, must go on doing so.
             reading.has_sensor = bool(self._settings["read_temperature"]) or math.isfinite(reading.die_at_s)
             reading.planned_fan = self._planned_fan(node)
-        if self._settings["probes"] or self._settings["read_probes"]:  # so must a probe, and at least one
+        # A *probe* measures the inlet air or the heat sink's surface, and is read from a file (`probes`) or by a
+        # command (`read_probes`). Each kind that has once answered must go on doing so. If neither has, an inlet probe
+        # is expected, so that the silence counts as a failed sensor.
+        if self._settings["probes"] or self._settings["read_probes"]:
             tuning.has_surface_probe = any(math.isfinite(each.surface_at_s) for each in memory.readings)
             has_inlet = any(math.isfinite(each.inlet_at_s) for each in memory.readings)
             tuning.has_inlet_probe = has_inlet or not tuning.has_surface_probe
@@ -174,6 +181,7 @@ class ControlLoop:
         if not self._limits:
             return _UNLIMITED
         handover_s = _URGENT_HANDOVER_S if control.hurries_for_walltime else _HANDOVER_S
+        # `wait_s` is the part of the wall time that the job may spend waiting to be admitted.
         if not is_running and now_s > self._launched_s + job.wait_s + handover_s:
             self._log_once(
                 "start", "its wall time allows no longer a wait, so it starts although a limit may be passed"
