@@ -80,6 +80,8 @@ def sbatch_size(options: Options, node_gpus: int, node_processors: float | None)
     """Return the fewest nodes that hold the job with equally many GPUs on each, and that number of GPUs.
 
     A node has `node_gpus` GPUs, unless the script shows that it has more, and `node_processors` if that is known.
+    The result's two flags lead to warnings. `rests_on_node_size` says that nodes with more GPUs would give another
+    size. The last, `may_lack_processors`, says that the tasks may need more nodes than the GPUs do.
     """
     requests = gpu_requests(options)
     per_node = max((math.ceil(each.gpus) for each in requests if not each.is_total), default=0)
@@ -101,6 +103,7 @@ def sbatch_size(options: Options, node_gpus: int, node_processors: float | None)
     if options.get("exclusive") is True:  # Slurm gives such a job all the GPUs of its nodes
         per_node, rests_on_node_size = max(per_node, node_gpus), True
     processors = count_of(options, "ntasks") * count_of(options, "cpus-per-task", 1)
+    # Slurm may add nodes to find processors for the tasks. Without a node's processors, that can only be guessed.
     is_left_to_slurm = nodes < most and "ntasks-per-node" not in options and node_processors is None
     return Size(nodes, per_node, rests_on_node_size, is_left_to_slurm and processors > nodes * _FEW_PROCESSORS)
 

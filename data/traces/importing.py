@@ -161,13 +161,15 @@ def import_jobs(
     timeline = Timeline.of(trace, source.path)
     window_s = timeline.window_s(*window)
     selection = Selection(window_s, first, gpu_only, min_runtime_s, max_runtime_s, max_nodes or MAX_NODES)
+    # `trace.stated` is None except for scripts. It holds the columns of the jobs table that they give outright, such as
+    # nodes and dependencies. A trace's jobs are instead fitted to the node size, which gives (nodes, GPUs per node).
     widths = size.fit(trace.records)[0] if trace.stated is None else trace.records["nodes"].to_numpy(np.float64)
     kept, skipped = selection.apply(trace.records, widths)
     _check_number_kept(len(kept), skipped, timeline)
     for field in ("id", "app"):
         refuse_stray_bytes(kept[field], field, source.path)
 
-    zero_s = timeline.zero_s(kept, window_s)
+    zero_s = timeline.zero_s(kept, window_s)  # release 0 on the trace's clock, or NaN without submit times
     jobs = _jobs_table(kept, size, app_weights, seed).assign(release_s=releases_s(kept, zero_s))
     # --slack multiplies the least time in which a job can finish, which includes the jobs that it waits for.
     timed = kept if trace.least_finish_s is None else kept.assign(runtime_s=trace.least_finish_s[kept.index])
@@ -200,7 +202,8 @@ def _are_scripts(paths: Sequence[Path], format: str | None) -> bool:
 def _with_stated_columns(jobs: pd.DataFrame, stated: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
     """Return the jobs with the columns that their source states, except empty ones, and with ids for their parents.
 
-    `stated` has a row for each job, under the index of its record.
+    `stated` has a row for each job, under the index of its record. Its `DEPENDENCIES` columns, `after` and
+    `after_any`, list the jobs to wait for by those indices.
     """
     id_of = dict(zip(stated.index, jobs["id"], strict=True))
 

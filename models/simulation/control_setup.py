@@ -107,6 +107,7 @@ def control_setup_of(
         pulses=np.array(pulses, dtype_of(layout.PULSE)),
         falls=drops,
         downtime=np.array([window for own in downtime for window in own], dtype_of(layout.DOWNTIME)),
+        # [site, slot + 1]: what one watt has cost by the start of each slot.
         tariff_before=np.pad(tariffs.cumsum(axis=1), ((0, 0), (1, 0))),
         supply_c=supply_c,
         budgets_w=_budgets_w(limits, longer.slots),
@@ -136,6 +137,7 @@ def _job_records(
         **ranges("pulse", [len(batch_job.pulses) for batch_job in batch_jobs]),
         **ranges("downtime", [len(own) for own in downtime]),
         begin_s=[segment.start_s for segment in segments],
+        # When the batch system may start the job. `set_due_times` may move this before the planned start, `begin_s`.
         launch_s=[segment.start_s for segment in segments],
         finish_s=[segment.finish_s for segment in segments],
         site=[segment.site for segment in segments],
@@ -148,6 +150,7 @@ def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
     """The settings that all controllers share. Ticks divide the slot, so that a planned pulse begins on one."""
     nodes, expected = campaign.cluster.nodes, options.expected
     longest_tick_s = np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_RANGE_S)
+    # With `on_grid`, jobs start and decide only at slot boundaries, as in a schedule.
     ticks = 1 if options.on_grid else math.ceil(campaign.slot_s / longest_tick_s)
     return records(
         layout.TUNING,
@@ -189,6 +192,7 @@ def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     members, node_type = list(segment.nodes), segment.node_type(campaign)
     gpus = campaign.jobs.gpus_per_node.item(batch_job.job)
     offered = points_of(segment.curve(campaign), node_type, gpus, campaign.jobs.extras_of(batch_job.job))
+    # `cpu_w` is what the job's cores draw on one node, and `host_extra_w` what a host draws above idle while in use.
     # The watts above idle. A job that shares its hosts is charged for its share, but claims them whole.
     chips_w = len(members) * (gpus * offered.gpu_w + offered.cpu_w) - gpus * nodes.gpu_idle_w[members].sum()
     hosts_w = float(nodes.host_extra_w[members].sum())
@@ -223,11 +227,15 @@ def _planned_pulses(
     segment = batch_job.segment
     node_type = segment.node_type(campaign)
     positions = list(_planned_positions(campaign, batch_job, points))
+    # Work is in seconds at speed 1. `switch_s` is the work that one change of variant adds, and `whole_s` that of all
+    # the job's segments together.
     job.switch_s = segment.curve(campaign).switch_s
     switches = np.count_nonzero(np.diff(points["variant"][positions]))
     job.work_s = segment.work_s(campaign) - job.switch_s * switches  # the controller counts those that it makes
     job.whole_s = segment.whole_work_s(campaign)
+    # A timed job is told to checkpoint and stop after its planned duration. A resumed one starts from a checkpoint.
     job.is_timed, job.is_resumed = batch_job.is_timed, batch_job.is_resumed
+    # `set_fan` is the site's command for setting fans, and `assumes_fans` takes them to be settable without one.
     can_set_fans = options.assumes_fans or campaign.cluster.sites[segment.site].batch.set_fan is not None
     job.owns_fans = (
         can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[batch_job.job] == node_type.gpus
@@ -241,7 +249,8 @@ def _planned_pulses(
 def _shared_host_w(campaign: Campaign, batch_job: BatchJob) -> float:
     """What a batch job's claim may leave out for each of its nodes whose host another job has claimed already."""
     nodes, members = campaign.cluster.nodes, list(batch_job.segment.nodes)
-    # Its weight on an inlet limit is a mean over its racks, which could leave out too much for one of them.
+    # A job's watts count against an inlet limit by a weight that is a mean over its nodes' racks. If it spans several
+    # racks, leaving out a host at that mean weight could take off more than the host adds, so nothing is left out.
     has_mixed_weights = (
         campaign.cluster.sites[batch_job.segment.site].inlet_limit_c < math.inf and np.ptp(nodes.rack[members]) > 0
     )

@@ -48,12 +48,14 @@ def check_queues(campaign: Campaign, queues: Queues) -> None:
         return
     local_servers = set[str]()
     for folder, queue in queues:
+        # Linked sites are exported to one folder each.
         [site] = folder.sites
         if isinstance(queue, Slurm):
             listed = queue.node_names()
             is_wrong = bool(listed) and listed.isdisjoint(campaign.cluster.nodes.names[campaign.cluster.nodes_in(site)])
         else:
-            if not queue.shell:  # a PBS id is NUMBER.SERVER
+            # A queue without a `shell`, such as an ssh command, is asked on this machine. A PBS id is NUMBER.SERVER.
+            if not queue.shell:
                 local_servers |= {entry.batch_id.partition(".")[2] for entry in folder.record.jobs.values()}
             is_wrong = len(local_servers) > 1
         if is_wrong:
@@ -79,6 +81,7 @@ def status_tables(campaign: Campaign, queues: Queues, scratch: Path) -> list[Tab
     The accounting is written to the file `scratch`. A queue is read first, so that a job which has left it has already
     written its final status.
     """
+    # `segments` has the indices of the jobs that a replan has made out of the segments of a job that checkpoints.
     index_of, segments = campaign.jobs.index_of, segments_among(campaign.jobs)
     gone, running, header, accounting = [], [], "", []
     for folder, queue in queues:
@@ -86,10 +89,13 @@ def status_tables(campaign: Campaign, queues: Queues, scratch: Path) -> list[Tab
         queued = queue.jobs()
         for job, entry in entries.items():
             status = entry.status()
+            # A job has left the queue if its id is gone, or now belongs to a job of another name.
             if entry.batch_id not in queued or queued[entry.batch_id].name != entry.name:
                 if status in _STATE_IF_GONE:
                     gone.append((job, _STATE_IF_GONE[status]))
-            elif status == "" and index_of[job] not in segments:  # a segment reports its whole job's share
+            # A running job may report the share of its work that is done. A segment's report is left out, since it is
+            # a share of the whole job's work, and not of its own.
+            elif status == "" and index_of[job] not in segments:
                 share = read_progress(entry.timetable_path.with_suffix(".progress"))
                 if not math.isnan(share):
                     running.append((job, share))
@@ -113,6 +119,7 @@ def _accounting_rows(queue: Slurm, names: Mapping[str, str]) -> tuple[str, list[
     named_rows = []
     for row in rows:
         batch_id = row.partition("|")[0]
+        # A COMPLETING job is still being cleaned up, and its row would be read as that of a running job.
         if batch_id in names and "|COMPLETING|" not in row:
             named_rows.append(f"{row}|{names[batch_id]}")
     return f"{header}|JobName", named_rows
