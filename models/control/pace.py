@@ -15,6 +15,9 @@ The fields that carry the logic:
 - `control.at_s` is the present time, `killed_at_s` the end of the wall time, and `clear_s` the drop of a power budget
   by which the job has promised to end, or inf.
 - `control.point` is the point in use, or NONE before the first, and `steady_w` what heat lets a GPU draw for ever.
+- `control.done_s` and `left_s` are the estimates of the work done and the work left.
+- `control.hurries_for_walltime` is set while `wall_slack_s` is used up, and the controller then asks for the fastest
+  point of its variant. `control.risks_kill` stays set once the function of that name has returned true.
 - A point's `gpu_w` is one GPU's watts, `claim_w` the whole job's against shared limits, and `cost_w` those it pays for.
 """
 
@@ -69,6 +72,7 @@ def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
     """
     tuning = config.tuning[0]
     work_s = job.allowed_work_s - control.done_s
+    # The clock cannot change again before the next tick, nor before `min_pulse_s` has passed.
     reserve_s = max(tuning.tick_s, tuning.min_pulse_s) + min(_KILL_RESERVE * job.walltime_s, _MOST_KILL_RESERVE_S)
     time_s = control.killed_at_s - control.at_s - reserve_s
     if job.is_timed or work_s < time_s * job.slowest_speed:
@@ -197,7 +201,8 @@ def choose_pace(config: ControlConfig, job: Record, control: Record) -> None:
     control.hurries_for_deadline = (
         finish_s > likely_by_s or _roll_out(config, job, control, control.left_s, NONE, True)[0] > surely_by_s
     )
-    # Only a job that is known to be ahead of its plan may fall back to it.
+    # `aim_s` is the latest finish that another pace may have. As a rule that is the finish on the planned pulses. A job
+    # whose reports show it to be ahead may slow down, until it would end a reserve before its planned finish.
     aim_s = min(max(job.finish_s - reserve_s, finish_s) if knows_its_work else finish_s, likely_by_s)
     for choice in range(2 * (job.end_point - job.first_point)):
         pace, is_floor = job.first_point + choice // 2, choice % 2 == 0

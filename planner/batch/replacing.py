@@ -15,11 +15,13 @@ from pulseplan.onsite.system import RefusedError, read_json
 from pulseplan.onsite.timetable import SERIES
 
 JOB_FOLDERS = ("jobs", "timetables", "status", "logs")
-# WEIGHTS is the learned policy's file, and SERIES has the prices and budgets that the controllers read.
+# PLAN describes the exported jobs. WEIGHTS is the learned policy's file, and SERIES has the prices and budgets that the
+# controllers read. The *plant* is the fans and the supply air: plant.csv lists their changes, and plant.sh makes them.
 _FILES = {PLAN, WEIGHTS, SERIES, "submit.sh", "cancel.sh", "epilog.sh", "plant.sh", "plant.csv"}
 # WRITTEN lists the files that pulseplan wrote here. RECORD and ID_MAP say what was submitted, and COMMON is a folder
 # that a plan shares with its replans.
 _STATE_FILES = {WRITTEN, RECORD, ID_MAP, COMMON, ".lock", ".plant.lock"}
+# The folder SOURCE has the export's copy of the campaign and the schedule, and `onsite` the code that its scripts run.
 _TOP_LEVEL = {*_FILES, *_STATE_FILES, *JOB_FOLDERS, SOURCE, "onsite"}
 
 
@@ -35,12 +37,15 @@ def check_replaceable(destination: Destination) -> None:
     if record.is_begun or record.undo is not None:
         raise InputError(f"{out}: this export was submitted, and its job ids would be lost; choose another folder")
     real = out.resolve()
+    # `written` has the files that are listed in WRITTEN.
     tag, written = _tag_of(real), read_record(real)
     # The top level comes first, since the folder may be as large as a home directory.
     _refuse_others(out, (path.name for path in real.glob("*") if tag is None or path.name not in _TOP_LEVEL))
     names = _names_in(real)
     destination.check_inputs(names)
     _refuse_others(out, (name for name in names if name not in written and not _is_of_export(name, tag)))
+    # This refuses files that were edited or are not on record, unless the user allows overwriting. The files that a
+    # submission writes are exempt, since they change without any edit.
     destination.check(name for name in names if not _is_state(name))
 
 
@@ -71,7 +76,10 @@ def _tag_of(folder: Path) -> str | None:
 
 
 def _is_of_export(name: str, tag: str | None) -> bool:
-    """Whether this path, relative to the folder, is one that the export with this tag would have."""
+    """Whether this path, relative to the folder, is one that the export with this tag would have.
+
+    Files in SOURCE never match, so they count as the export's only if they are listed in WRITTEN.
+    """
     top = name.partition("/")[0]
     if top in JOB_FOLDERS:
         # The tag ends a job's name, so it comes before a dot or at the end of the path.

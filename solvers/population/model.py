@@ -39,7 +39,8 @@ class WindowModel:
     Attributes:
         arrays: What the kernels read.
         table: The table that it was made from, for the pace that suits each window. Its costs are overwritten.
-        load_w: The least watts of a GPU in each length of window, laid out as `arrays.power` is.
+        load_w: The least watts of a GPU in each length of window. From a mode's `power_at` on there are two entries
+            for each length. The second is for a window that ends at the due time, which can fall inside its last slot.
         is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
         ideal_prices: The least that each segment could cost, with the price of its capacity.
         unit_host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
@@ -58,6 +59,7 @@ class WindowModel:
         self.arrays = integer_model(instance, relaxation, capacity_price, power_w, power_at)
         modes, sizes = self.arrays.modes, self.arrays.segments["size"]
         fastest_modes = modes[problem.segments["first_mode"]]
+        # `host_cost[pool, slot]` is the cost of having one node of a host on. This is its mean for one GPU, by pool.
         unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.units_per_node
         needs_host = fastest_modes["host_count"] > 0
         self.unit_host_cost = float(np.average(unit_host_costs[fastest_modes["pool"]] * needs_host, weights=sizes))
@@ -88,6 +90,7 @@ class WindowModel:
         job_weights = self.instance.problem.segments["weight"]  # a missing segment will be late
         penalties = _MEAN_PENALTY * (sizes / sizes.mean()) ** power * (job_weights / job_weights.mean())
         penalties = np.rint(penalties).clip(1, np.iinfo(np.int16).max)
+        # `tabulated_modes` has a row for each mode, so every mode gets the penalty of its segment.
         self.arrays.modes["missing_penalty"] = penalties[self.table.tabulated_modes["segment"]]
         return True
 
