@@ -80,7 +80,9 @@ def sbatch_arguments(request: Request, given: Options, placement: Placement, whe
     if any("/" in name for name in placement.nodes):
         raise InputError(f"{where}: Slurm would read a node name with / in it as a file; use the node's real name")
     options |= {"nodes": len(placement.nodes), "nodelist": hostlist.fold(placement.nodes)}
-    if not request.gets_unasked_gpus:  # otherwise its steps must go on seeing only the GPUs that it asks for
+    # An exclusive script that asks for only some of a node's GPUs gets the others unasked. Its request is left as it
+    # is, so that its steps go on seeing only the GPUs that it asks for.
+    if not request.gets_unasked_gpus:
         _ask_for_gpus(options, request.gpu_type, placement)
     _ask_for_cores_and_clocks(options, placement)
     options.setdefault("no-requeue", "requeue" not in options)
@@ -172,7 +174,9 @@ def _qsub_words(options: Options, request: Request, where: str) -> tuple[list[st
     for name, choice in options.items():
         # -l and -W are not plain flags, since they introduce a resource and an attribute.
         is_letter = len(name) == 1 and name.isalpha() and name not in "lW"
+        # Apart from attributes, an option is plain if its name and value have no character that is special to qsub.
         is_plain = name.startswith(ATTRIBUTE) or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))
+        # The script's own options need not be plain, except a node's resources, which are pasted into the `select`.
         is_from_script = name in request.options and CHUNK not in name
         if name in _PBS_UNFIT or not (is_letter or is_plain or is_from_script):
             raise InputError(

@@ -1,6 +1,9 @@
 """Updating a campaign with what has been learnt since it was planned: new jobs, new signals and nodes that are down.
 
 Replan and watch apply these updates before they work out what is left to plan.
+
+A signal is a step function, and `given_at` reads the row that holds at each instant. A rate's `held` is a second
+signal, which is 1 where the rate has no figure and 0 elsewhere. If it is None, the figures end where the rows do.
 """
 
 import math
@@ -51,10 +54,12 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
         scripts = new.other_columns["script"].fillna("")
         new.other_columns["script"] = [str(folder / script) if script else script for script in scripts]
     jobs_of = old_jobs | {job_id: [len(old) + job] for job_id, job in new.index_of.items()}
+    # Each job's parents from the columns `after` and `after_any`, as indices. The old jobs get empty placeholders.
     must_succeed, must_end = (
         [()] * len(old) + [tuple(dict.fromkeys(job for name in names for job in jobs_of[name])) for names in rows]
         for rows in named.values()
     )
+    # In `Jobs`, `after` has all of a job's parents, and `after_any` those among them that may fail.
     after, after_any = joined_parents(must_succeed, must_end)
     jobs = replace(old.followed_by(new), after=old.after + after[len(old) :], after_any={**old.after_any, **after_any})
     return replace(campaign, jobs=jobs)
@@ -133,6 +138,7 @@ def _read_source(source: TableSource, name: str, columns: Sequence[str], labels:
 def _covered_until_s(new: Signal) -> float:
     """Return the time until which a new signal replaces the old one. Its last row lasts as long as the one before."""
     if new.held:
+        # `held` has a row only where it changes, so its last one is the time at which the figures end for good.
         return float(new.held.times_s[-1])
     return float(2 * new.times_s[-1] - new.times_s[-2]) if len(new.times_s) > 1 else math.inf
 

@@ -123,7 +123,10 @@ class Search(ABC):
         return self.generation > params.overload_after and bool(misses_much)
 
     def penalise(self, genes: Array, failed: Ints) -> None:
-        """Make the windows that these segments have in `genes` cost more from now on."""
+        """Make the windows that these segments have in `genes` cost more from now on.
+
+        A packing only counts nodes. `failed` lists the segments whose windows did not work when decoded on real ones.
+        """
         for number in failed.tolist():
             mode, _, start, end = genes[number].item()
             # The model returns the slice of its costs that has changed, and the device copies that.
@@ -154,6 +157,8 @@ class Search(ABC):
 
         A row is one individual or ant. `aversion` is the cost that ants add to a choice for its lack of pheromone.
         """
+        # `candidates` lists the segments that can lie in each stretch. The next two give a slot for each segment: it
+        # belongs to the stretch that holds `sought` if it is missing, and is scored in that which holds `counted_at`.
         launch = Launch(
             tasks.ravel(), stretches.candidates, stretches.sought, stretches.counted_at, aversion, *packings
         )
@@ -214,6 +219,7 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     tasks["end_crossed"] = tasks["end"] + 1
     tasks["fills"] = fills
     tasks["price_weight"] = ONE
+    # The model offers only windows on a grid of starts and lengths. A gene that cannot be moved onto it goes missing.
     parents = np.stack([*map(model.snapped_to_grid, donors), nothing])
     children = np.tile(nothing, (len(donors), 1))
     launch = Launch(tasks, whole.candidates, whole.sought, whole.counted_at, NO_AVERSION, parents, children)

@@ -101,6 +101,7 @@ class FinishBounds:
 
     def _heat_limits(self, mode: Record) -> _HeatLimits | None:
         """Return the mode's heat limits, which are cached, or None if too little effort is left to compute them."""
+        # Modes with the same `first_point` share their operating points, which belong to one pool.
         kind = (mode.first_point, mode.width, mode.gpus)
         pool = self.problem.pools[mode.pool]
         if kind not in self._limits_by_kind:
@@ -121,6 +122,8 @@ class FinishBounds:
         heat_w = physics.added_heat_w(gpu_w, nodes["gpu_idle_w"], mode.off_die_w)  # [point, node]
         power_w = physics.gross_added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
         # A node is warmed by its own exhaust, and by the least that the job's other nodes can send it.
+        # `warming_k_per_w` is [rack that draws the power, rack that it warms]. Rows number the racks of all sites, but
+        # columns only those of the same site, which begin at `pool.first_rack`.
         column = nodes["rack"] - pool.first_rack
         least_k_per_w = problem.warming_k_per_w[np.unique(nodes["rack"])].min(axis=0)[column]
         exhaust_k = problem.warming_k_per_w[nodes["rack"], column] * power_w
@@ -133,6 +136,7 @@ class FinishBounds:
         settled_k = warmer_k + nodes["r_k_per_w"] * heat_w
         # How long a sink that starts cold keeps the die within its limit. It is 0 where the inlet limit is broken.
         allowed_share = physics.time_to_limit(0.0, settled_k, sink_headroom_k, tau)
+        # This row of `rack_rows` is the warmest air in each rack at which all its nodes keep the inlet limit.
         allowed_share[air_c + warmer_k > problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + _MARGIN] = 0
 
         # The die's limit, integrated over a run: a GPU's energy is at most `steady_w * length` plus the heat that its
