@@ -27,6 +27,7 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
 
     `log_size` is the number of decisions that each run can log.
     """
+    # `world` is the simulator's fixed input, as arrays. Its `slots` is [site, slot], and `setting` has one record.
     world = scenario.world
     count = len(seeds)
     segments, nodes = len(world.segments), len(world.nodes)
@@ -42,15 +43,23 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
         nodes=zeros(layout.NODE_STATE, nodes),
         racks=zeros(layout.RACK_STATE, len(world.warming_k_per_w)),
         sites=zeros(layout.SITE_STATE, sites),
+        # Room for two lists of segment numbers: those that wait only for their turn, and those that are running.
         ready=zeros(np.int64, segments),
         running=zeros(np.int64, segments),
+        # A claim is the watts that a running segment asks of the power cap and the inlet limits. `claims` is scratch
+        # space for those of one site, and `segment_claims` has the last that each segment made.
         claims=zeros(CLAIM, segments),
         segment_claims=zeros(CLAIM, segments),
+        # Scratch space, so that a host that segments share counts only once against a limit.
         counted_hosts=zeros(np.bool_, nodes),
+        # The reversals of each node's temperature that the rainflow count of thermal cycles has not yet closed.
         stacks=zeros(float, nodes, layout.RAINFLOW_DEPTH),
+        # A ring buffer of the sinks' recent temperatures, by [tick, node], for sensors that report late.
         sinks_c=zeros(float, world.setting[0].sensor_delay_ticks + 1, nodes),
+        # The supply air's drift is drawn every DRIFT_S and interpolated. The price's factor is drawn for each hour.
         drift_k=zeros(float, sites, math.ceil(span_s / DRIFT_S) + 1),
         price_factors=zeros(float, sites, math.ceil(span_s / HOUR_S)),
+        # `tokens` is what the learned policy sees of a segment, and `order` its answer: a pulse's level and length.
         tokens=zeros(np.float32, TOKENS, FEATURES),
         order=zeros(np.int64, 2),
         log=zeros(layout.LOG_ENTRY, log_size),

@@ -109,17 +109,23 @@ def export_job(
     """Build a batch job's entry in plan.json, with its payload.
 
     `ids` has the ids of the batch jobs in the same folder, by number. `cells` is the job's row of the jobs table.
+    `shapes` has the nodes and GPUs that the campaign gives the job, at each width that it may take. The directives of
+    its script must agree with one of them.
     """
     payload = _payload(campaign, batch_job, cells, context.command)
     site = _checked_site(campaign, batch_job)
+    # The controllers' record of this batch job. Its `launch_s` is when the batch system may start it, which can be
+    # before its planned start.
     job = context.configs.job(batch_job)
     request, share = _script_request(campaign, batch_job, cells, shapes, scheduler), _node_share(campaign, batch_job)
     is_renamed = request.name is not None
     if cells.get("script") and not is_renamed:  # a batch system names a job after its script
         request = replace(request, name=Path(cells["script"]).name)
     program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
+    # The site's default options for that program, with those of the job's row over them.
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
     arguments = arguments_of(request, given, _placement(campaign, batch_job, share), f"job {batch_job.id!r}")
+    # The controller's part of the timetable, or None if the job needs no controller and only follows its pulses.
     controller = context.configs.of_controller(batch_job)
     earlier_pulses = context.takeover.pulses.get(batch_job.id, ()) if context.takeover else ()
     pulses = [*earlier_pulses, *batch_job.segment.pulses]
@@ -127,6 +133,7 @@ def export_job(
     # A replan submits a waiting job again if the digest of this list differs from the submitted one. Folders hold such
     # digests, so its form must not change.
     identity = [arguments.words, request.dependency, payload, checkpoint_after_s, _AGENT_VERSION]
+    # `task` is the job's index in its script's job array, if there is one.
     if request.task is not None:
         identity.append(request.task)
     if not _sets_clocks(campaign, batch_job):
@@ -143,6 +150,7 @@ def export_job(
         "least_walltime_s": _least_walltime_s(campaign, batch_job, context.configs, can_hurry=controller is not None),
         # Those before it on its GPUs or cores, and its parents that may fail.
         "after_any": [ids[other] for other in (*batch_job.follows, *sorted(batch_job.may_fail)) if other in ids],
+        # `needs` is the batch jobs that must finish first. All must succeed but those in `may_fail`.
         "after_ok": [ids[other] for other in batch_job.needs if other in ids and other not in batch_job.may_fail],
         "dependency": "" if batch_job.is_resumed else request.dependency,
         "options": arguments.words,
@@ -150,6 +158,7 @@ def export_job(
         "is_retry": context.takeover is not None and batch_job.id in context.takeover.retries,
         "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
         "pulses": [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in pulses],
+        # The clock at which the job goes on if it outlasts its last pulse.
         "overrun_mhz": context.configs.overrun_mhz(batch_job),
         "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
     }
@@ -165,6 +174,7 @@ def export_job(
 
 def _sets_clocks(campaign: Campaign, batch_job: BatchJob) -> bool:
     """Whether an agent sets the job's clocks, and so is sure to read a timetable that a replan rewrites."""
+    # An endless shortest pulse means that each job keeps one clock, which is set at its launch.
     return _gpus(campaign, batch_job) > 0 and campaign.min_pulse_s < math.inf
 
 
@@ -250,10 +260,12 @@ def _least_walltime_s(campaign: Campaign, batch_job: BatchJob, configs: AgentCon
     if batch_job.is_timed:
         lead_s = _checkpoint_lead_s(campaign, batch_job, job.walltime_s)
         return min(batch_job.segment.length_s + lead_s, float(job.walltime_s))
+    # `strategies` has the app's curve of speeds and those of its variants.
     top_speed = max(own.speed.max() for own in batch_job.segment.curve(campaign).strategies.values())
     speed = configs.top_speed(batch_job) if can_hurry else job.work_s / batch_job.segment.length_s
     if speed >= top_speed - TOLERANCE:  # it can run as fast as it would have without the plan
         return float(job.work_s / speed)
+    # `allowed_work_s` is the most work, overrun included, that must still end within the wall time.
     return float(min(job.allowed_work_s / speed, job.walltime_s))
 
 
@@ -284,6 +296,7 @@ def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported, scheduler:
     if not campaign.is_plain or batch_job.is_timed or batch_job.is_resumed:
         variables["PULSEPLAN_NODES"] = str(len(batch_job.nodes))
         variables["PULSEPLAN_SEGMENT"] = str(batch_job.segments_before + 1)
+        # The part of a divisible job's work that this batch job does, and otherwise 1.
         variables["PULSEPLAN_SHARE"] = repr(batch_job.share)
     return Launch(
         # The export adds "name" to the entry after `export_job` has built it.
@@ -296,6 +309,8 @@ def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported, scheduler:
         gpu_freq=gpu_freq(first_clock_mhz) if gpus and not sets_clocks else None,
         has_cpu_clock=has_cpu_clock,
         has_variants="variants" in entry,
+        # `whole_id` is the id of the user's job, which all its segments share. A segment that finishes the work leaves
+        # a file of this name, so that the later ones are skipped.
         whole=digest(batch_job.whole_id),
         resumes=batch_job.is_resumed,
         checkpoint=_checkpoint_signal(campaign, batch_job, entry) if batch_job.is_timed else None,

@@ -44,6 +44,9 @@ class Decoder:
         InputError: If the campaign has a lever that the decoder does not handle.
     """
 
+    # Jobs are placed in order of `priority`, parents first. Each takes the cheapest start within the share of its slack
+    # that `patience` gives, in a window whose length `pace` sets. `opening` moves that range of starts later, and
+    # `place` names a pool and a rack. A value up to 0.5 in either of the last two leaves that choice to the decoder.
     genes = ("priority", "pace", "patience", "opening", "place")
 
     def __init__(self, campaign: Campaign, threads: int | None = None) -> None:
@@ -67,6 +70,7 @@ class Decoder:
             An array of shape [genome, job, gene].
         """
         genomes = rng.random((count, len(self._instance.job_order), GENES), np.float32)
+        # OPENING is the index of `opening`, so this clears that gene and `place`.
         genomes[..., OPENING:] = 0
         return genomes
 
@@ -126,6 +130,7 @@ class Decoder:
             raise InputError(f"the genes have the shape {genes.shape}; give ({', '.join(map(str, wanted))})")
         if not ((genes >= 0) & (genes <= 1)).all():
             raise InputError("a gene is not a number from 0 to 1; clip them")
+        # `job_order` has the campaign's job at each position of the instance.
         return genes[..., self._instance.job_order, :]
 
 

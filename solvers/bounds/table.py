@@ -50,6 +50,7 @@ def entries_within(stop: Stop) -> int:
 def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries: int = MOST_ENTRIES) -> Table:
     """Allocate the table, with its windows grouped as needed to fit in `most_entries`. `fill` computes the costs."""
     problem = instance.problem
+    # A margin, in slots, for the running time that replay forgives a job and for rounding error.
     tolerance = tolerance_slots(instance)
     ranges, tabulated_modes = _windows(problem, tolerance, most_entries)
     tabulated_modes["units"] = pools.units
@@ -71,12 +72,14 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
         tabulated_modes=tabulated_modes,
         curves=curves,
         costs=np.zeros(entries, np.float32),
+        # For each entry, the column of `paces` that proves its cost. A curve uses `pace_counts` of its row's columns.
         pace_of=np.zeros(entries, np.uint8),
         paces=np.zeros((len(curves), most_paces)),
         pace_counts=np.zeros(len(curves), np.int64),
         spare_w=spare_w,
         derating_w=ceilings.derating_w,
         tolerance=tolerance,
+        # Whether an operating point that is too hot for a whole slot is also too hot for a part of one.
         heat_binds_parts=ceilings.holds_within_slot,
     )
 
@@ -102,6 +105,8 @@ def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: in
 
 def _new_sums(rows: int, paces: int) -> Sums:
     """Return one thread's working memory: running sums over the slots, for each pace."""
+    # A row is a slot boundary. The first two arrays sum the least `cost - pace * speed` of running for a whole slot,
+    # and for any part of one. REACH sums the most work that the slots allow, and counts those with no steady point.
     return Sums(np.zeros((rows, paces)), np.zeros((rows, paces)), np.zeros(rows, REACH))
 
 
@@ -197,6 +202,7 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     is_hot = top_gpu_w > ceilings.gpu_w - ceilings.derating_w.max(axis=1)[pool]
     # 0 if heat never holds the mode back, and otherwise the number of its ceiling's geometric step.
     heat_class = np.where(is_hot, 1 + np.log(ceilings.gpu_w.clip(1)) // np.log(TABLE.ceiling_step), 0).astype(np.int64)
+    # `gpus` is for each node, and `shares` says whether the mode leaves room on its nodes for other segments.
     figures = {name: modes[name] for name in ("pool", "gpus", "first_point", "end_point", "shares")}
     # A width of 0 stands for any width at which the cap never holds the mode back.
     figures["width"] = np.where(is_capped, np.minimum(rounded, modes["width"]), 0)
@@ -207,6 +213,7 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     np.maximum.at(curves["steady_w"], curve_of, ceilings.gpu_w)
     curves["gpu_idle_w"] = pools.gpu_idle_w[_MOST, curves["pool"]]
     curves["host_w"] = pools.host_w[_LEAST, curves["pool"]]
+    # The part of a node that one of the curve's modes takes, and so of `host_w`, a host's draw above idle.
     curves["host_share"] = np.where(curves["shares"], curves["gpus"] / pools.units_per_node[curves["pool"]], 1.0)
     return curves, curve_of
 
@@ -216,7 +223,10 @@ def _choose_paces(problem: Problem, table: Table, prices: Prices, count: int) ->
 
     Those are the paces at which some slot's best operating point changes, or at which running starts to pay.
     """
+    # `prices.tariff` is by [pool, slot], and includes the dual price of the power cap. A breakpoint is a tariff times
+    # a slope of watts against speed: at that pace, the extra work just pays for the extra power.
     tariffs = [_spread(np.sort(tariff), count) for tariff in prices.tariff]
+    # By first operating point, the end of the range of points that begins there.
     end_points = np.zeros(len(problem.points), np.int64)
     end_points[problem.modes["first_point"]] = problem.modes["end_point"]
     paces_by_key: dict[tuple[int, int], Floats] = {}
