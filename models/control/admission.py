@@ -9,6 +9,7 @@ hold now, and at each drop of a budget before the time by which the new job prom
 `config.budgets_w` is by [site][limit][slot], and `config.falls` lists the times at which a budget drops.
 `control.left_s` is the work that the job is thought to have left, `control.at_s` the present time, and
 `control.killed_at_s` the end of its wall time. `job.wait_s` is the part of that wall time that it may spend waiting.
+`config.tuning[0]` is the one record of the controllers' settings, from which `lowest` finds the slot of a time.
 """
 
 from __future__ import annotations
@@ -57,6 +58,7 @@ def _fits(
 
 def awaits_downtime(config: ControlConfig, job: Record, control: Record) -> bool:
     """Whether the job could run into a downtime of its nodes, and has the wall time to wait until that is over."""
+    # `sustainable_speed` is the speed that heat is likely to let the job keep up.
     expected_s = control.left_s / job.sustainable_speed
     # The planned duration is enough for a job that checkpoints after it, or that expects no more work than planned.
     # `job.work_s` is its planned work, and `begin_s` to `finish_s` its planned run.

@@ -144,6 +144,8 @@ def _slot_count(plan: PlanInForce, horizon_s: float) -> int:
     """Return into how many equal slots to cut the time so far. Replay changes fans and supply only between slots."""
     slot_s = plan.campaign.slot_s
     slots = max(math.ceil(horizon_s / slot_s - 1e-9), 1)
+    # `delays_s` has, for each site, how much later submit.sh has made its part of the plan. A delay that is no whole
+    # number of slots puts the site's changes of fans and supply air between the slot boundaries.
     is_off_grid = any(delay_s % slot_s for delay_s in plan.delays_s)
     if is_off_grid and (len(plan.fans) or len(plan.supply)):
         return max(slots, _FINE_SLOTS)

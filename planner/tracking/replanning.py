@@ -62,6 +62,7 @@ class Replan:
     changes: pd.DataFrame
     past: pd.DataFrame
     _submitted: Submitted | None
+    # What the new export takes over from the old one: its last pulses and settings, and the jobs to retry or replace.
     _takeover: Takeover | None  # if the old plan was submitted and the new one is valid
     _earlier_folder: Path
     _inputs: tuple[Path, ...]
@@ -170,9 +171,12 @@ def replan(
     plan = PlanInForce.of(campaign, schedule, submitted)
     now_s = _parse_now_s(now, plan.campaign, timezone)
     for folder in plan.folders:
+        # `ended_by` is empty while a folder is in force. Then it names cancel.sh, or the folder that replaced this one.
         if folder.record.ended_by and not folder.is_cancelled:
             raise InputError(f"{folder.path}: it was replaced by {folder.record.ended_by}; replan that plan instead")
     outcomes = _known_or_assumed_outcomes(plan, as_list(status), now_s, timezone)
+    # The agents' logs correct the jobs' clocks and times. If `now_s` stands for the present, it moves on to include
+    # any job that started or ended while the records were being read.
     plan, outcomes, now_s = with_clock_logs(plan, outcomes, now_s)
 
     updated = plan.campaign
@@ -222,6 +226,7 @@ def _known_or_assumed_outcomes(
 ) -> dict[int, Outcome]:
     """Read the jobs' outcomes. Where the records may be incomplete, a job that they lack is taken to go as planned."""
     jobs = plan.campaign.jobs
+    # `is_complete` says that a job without an outcome is known not to have started.
     outcomes, is_complete = read_outcomes(plan.campaign, sources, plan.submitted, timezone)
     cancelled_sites = {site for folder in plan.folders if folder.is_cancelled for site in folder.sites}
     for job, outcome in outcomes.items():

@@ -2,6 +2,9 @@
 
 The *remainder* (`rest`) is the campaign of the work that is left. Failures and delays may have made it infeasible, so
 short searches repair it first. The main search then runs through the same pipeline as any plan.
+
+`rest.kept` has, for each job of the remainder, its index in the old campaign. `rest.overdue` lists, by those old
+indices, the jobs whose fixed start has passed. They have no fixed start in the remainder.
 """
 
 import math
@@ -81,6 +84,7 @@ class _Preparation:
 
     def with_running_jobs(self, campaign: Campaign) -> Campaign:
         """Return the campaign with its running jobs marked for the solvers, which must not cut them."""
+        # A job whose `restart_s` is inf cannot checkpoint, and so is never cut.
         extras = {
             job: campaign.jobs.extras_of(job)._replace(running=constraints, restart_s=math.inf)
             for job, constraints in self.running.items()
@@ -175,7 +179,8 @@ def _with_fixed_starts(campaign: Campaign, starts_s: Mapping[int, float | None])
 def _allowed_lengths_s(plan: PlanInForce, rest: Remainder) -> dict[int, float]:
     """Return the length that each job's reserve allowed in the old campaign, by its index in the remainder.
 
-    That length is still allowed, so that no job moves only for its reserve.
+    That length is still allowed, so that no job moves only for its reserve. A reserve's `baseline_s` is the job's
+    length under top-clock backfilling, which it always allows. Segments and parts are allowed their planned lengths.
     """
     allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(plan.campaign).reserves.items()}
     for job in (*segments_among(plan.campaign.jobs), *parts_among(plan.campaign.jobs)):

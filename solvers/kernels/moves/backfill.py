@@ -43,9 +43,11 @@ def backfill(
     in order of release. Under EASY, segments with a fixed start and no parents get their reservations before the queue
     is served.
 
-    Segments run at the highest safe level up to `top_level`. `rule` is NONE, or selects the node rule of the solver
-    `index` or the thermostat of `pulse`. `arrivals` is a heap and `queue` an array, each with room for every segment.
-    Setting `halt[0]` ends the work early.
+    Segments run at the highest safe level up to `top_level`. `rule` is NONE for plain backfilling. BY_INDEX, for the
+    solver `index`, ranks nodes by their load and heat. BY_THERMOSTAT, for the solver `pulse`, runs fast until a die is
+    warm and then slowly until it is cool.
+
+    `arrivals` is a heap and `queue` an array, each with room for every segment. Setting `halt[0]` ends the work early.
     """
     arrival_count = 0
     value = 0.0
@@ -101,8 +103,8 @@ def backfill(
 @kernel
 def _params_for(params: Record, earliest: int, last_start: int, slots: int, top_level: int, rule: int) -> None:
     """Ask for a start from `earliest` to `last_start`, trying nodes in the campaign's order first."""
-    reset_params(params, earliest, slots, float(slots))
-    params.last_resort = last_start
+    reset_params(params, earliest, slots, float(slots))  # the horizon is both its latest end and its due time
+    params.last_resort = last_start  # the last start that `place_earliest` tries
     params.top_level = top_level
     params.best_fit = True  # with a top level, this asks for the campaign's order of nodes
     params.rule = rule
