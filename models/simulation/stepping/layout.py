@@ -4,6 +4,9 @@
 - Each of the plan's segments is one batch job, and has the same index here as in `ControlConfig.jobs`.
 - A *tick* is one cycle of the controllers, and a *point* the index of an operating point: a clock and a variant.
 - A *claim* is the watts that a running segment asks of the limits that its site's jobs share, such as the power cap.
+
+`Fields` takes up to three strings of names, separated by spaces: a record's floats, its integers and its booleans.
+Adjacent string literals are joined, so only a comma begins the next type.
 """
 
 from typing import NamedTuple
@@ -106,7 +109,8 @@ SEGMENT_STATE = Fields(
 )
 # One node in one run.
 NODE_STATE = Fields(
-    "r_k_per_w r_fast_k_per_w tau_s tick_decay"  # as in NODE_ALLOCATION, but as they really are in this run
+    # The first four are the real figures of this run, which may differ from those that the controllers are told.
+    "r_k_per_w r_fast_k_per_w tau_s tick_decay"  # sink to air, die to sink, the sink's time constant, exp(-tick / tau)
     " offset_k"  # how much warmer than its rack's air its inlet really is
     " sink_c next_sink_c"  # the sink's temperature now, and at the end of the coming step
     " die_c"  # the hottest die's temperature now

@@ -50,7 +50,8 @@ _MOST_MARGIN_K = 8.0  # the most headroom that such a segment asks of a node
 _LEAST_WATTS_CHANCE = 0.5  # the segment takes the nodes that draw least, if its pool's nodes differ in watts
 _SPREAD_CHANCE = 0.05  # the segment takes the nodes with the most headroom under its own exhaust
 _ONE_MODE_CHANCE = 0.25  # the segment is held to a random mode
-_SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000  # branches for exact pulses: while annealing, and at temperature 0
+# A segment's pulses are chosen greedily, and then improved by branch and bound, which may try this many branches.
+_SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000  # while annealing, and at temperature 0
 
 
 @kernel
@@ -94,7 +95,9 @@ def draw_params(
 ) -> None:
     """Fill `params` for reinserting one removed segment: the starts that its relatives allow, and random biases.
 
-    `assignments` is the schedule in the middle of the move, and `saved_assignments` the one before it.
+    `assignments` is the schedule in the middle of the move, and `saved_assignments` the one before it. A relative
+    that is not `removed` in this move is read from the saved one. It may lie in another thread's region, where
+    `assignments` can show it as unplaced in the middle of that thread's move.
     """
     segment = problem.segments[number]
     move = region.move[0]
@@ -127,7 +130,9 @@ def draw_params(
         near = saved_assignments[number].start if was_placed and not is_first else move.focus_start
         params.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), bounds.earliest)
     params.last_start = min(latest, params.first_start + problem.lookahead_slots)
-    params.pace = -1.0  # a negative pace tries several speeds, which `jitter` shifts
+    # A negative `pace` asks for several paces, evenly spaced from the slowest to the fastest. `jitter`, from 0 to 1,
+    # shifts them by that share of their spacing, so that repeated moves try different ones.
+    params.pace = -1.0
     params.jitter = uniform(stream)
     params.capacity_price = move.capacity_price
     params.delay_penalty = move.delay_penalty

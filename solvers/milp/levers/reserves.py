@@ -59,9 +59,13 @@ class _LastSegment:
         most_work = len(job_var.slots) * max(float(mode.points.speed.max()) for mode in job_var.modes)
         for slot in job_var.slots:
             later_segments = total(job_var.begins_segment[later] for later in job_var.slots if later > slot)
+            # `job_length` is an expression for the whole job's length at the operating point chosen in this slot, or 0
+            # if the job does not run in it. `slowest` is the most that it can be, and serves as its big M.
             job_length, slowest = job_var.chosen_figure(
                 slot, lambda mode: mode.runtime_s / mode.points.speed / campaign.slot_s
             )
+            # The work done in this slot. `choices` has an entry for each operating point of each mode, whose `share` is
+            # the variable for the share of the slot that is spent at that point.
             done = total(each.share * each.mode.points.speed[each.point] for each in job_var.choices[slot])
             length = builder.continuous("last_length")
             work = builder.continuous("last_work")
