@@ -3,6 +3,9 @@
 A user's job becomes several batch jobs, or *pieces*, in two ways. One that checkpoints runs as *segments*, one after
 another. A divisible one runs as *parts*, each on a share of its data at one site. A *timed* segment is told to
 checkpoint after its planned length. A job's `extras` are the attributes that levers read.
+
+A batch job's `number` is its index among the batch jobs, and its `job` is the index of the campaign's job that it is
+from. A segment's `number` counts its job's segments in a row from 0, and its `share` is 1 unless it is a part.
 """
 
 import math
@@ -48,6 +51,7 @@ def as_batch_jobs(campaign: Campaign, schedule: Schedule) -> tuple[Campaign, Sch
 
 def with_all_data_sent(extras: Extras, site: int) -> Extras:
     """Return a job's attributes once all its data has been sent to `site`."""
+    # `data_gb` is the job's data by the site where it lies, and `sent_gb` how much of each has reached `sent_to`.
     sent_gb = tuple(0.0 if source == site else size_gb for source, size_gb in enumerate(extras.data_gb))
     return extras._replace(sent_to=site, sent_gb=sent_gb) if any(sent_gb) else extras
 
@@ -82,6 +86,7 @@ def _split_jobs(campaign: Campaign, batch_jobs: list[BatchJob], transfers: pd.Da
         runtime_s=copies.runtime_s * scale,
         runtime_by_type_s={name: own_s * scale for name, own_s in copies.runtime_by_type_s.items()},
         deadline_s=np.where([batch_job.segment.is_last for batch_job in batch_jobs], copies.deadline_s, np.inf),
+        # `needs` are the numbers of the batch jobs that must finish first. Those in `may_fail` need not succeed.
         after=tuple(tuple(batch_job.needs) for batch_job in batch_jobs),
         after_any={batch_job.number: batch_job.may_fail for batch_job in batch_jobs if batch_job.may_fail},
         other_columns=_other_columns(copies, batch_jobs, piece_counts),
@@ -122,6 +127,8 @@ def _extras_of(campaign: Campaign, batch_job: BatchJob, transfers: pd.DataFrame,
         extras = extras._replace(data_gb=_data_of_part(campaign, segment, incoming))
     if segment.number > 0:
         extras = with_all_data_sent(extras._replace(fixed_start_s=None), segment.site)
+    # A *resumed* batch job starts from a checkpoint. It and a timed one are pieces even if they are whole jobs here,
+    # as in a replan's campaign, whose jobs are already pieces.
     if not is_whole or batch_job.is_timed or batch_job.is_resumed:
         only_site = segment.site if len(campaign.cluster.sites) > 1 else None
         extras = extras._replace(restart_s=math.inf, site=only_site)  # an endless restart rules out a further cut
@@ -135,6 +142,7 @@ def _other_widths(campaign: Campaign, segment: Segment) -> tuple[tuple[int, floa
         return ()
     work_s = _work_s(campaign, segment)
     restart_s = min(extras.restart_s, work_s) if segment.number else 0.0
+    # `extras.widths` pairs each other node count with its speed-up over the job's own number of nodes.
     speedups = {campaign.jobs.nodes.item(segment.job): 1.0} | dict(extras.widths)
     times_s = {
         other: restart_s + (work_s - restart_s) * speedups[width] / speedup for other, speedup in speedups.items()

@@ -135,6 +135,7 @@ class _Shapes:
         gpus = campaign.jobs.gpus_per_node.item(job)
         extras = campaign.jobs.extras_of(job)
         slot_s = campaign.slot_s
+        # `data_gb` is the size of the job's input data at each site, or empty if it has none.
         here_gb = extras.data_gb or (0.0,) * len(campaign.cluster.sites)
         for mode in sorted(campaign.modes[job], key=lambda each: (-each.points.speed.max(), -here_gb[each.site])):
             node_type = mode.node_type
@@ -158,7 +159,9 @@ class _Shapes:
                         "tie_break_w": block.tie_break_w,
                         # The shortest pulse. On a node without GPUs a job keeps one clock throughout.
                         "pulse_slots": campaign.pulse_slots if node_type.gpus else campaign.slots,
+                        # What each slot until the segment's finish adds to the value, if completion time has a weight.
                         "finish_cost": extras.finish_cost_per_s * slot_s,
+                        # A segment that another one of its job follows runs to the end of its last slot.
                         "stops_on_grid": extras.stops_on_grid,
                         **limits,
                     }
@@ -188,7 +191,8 @@ class _Shapes:
                 self.claims.append((length / slots, row, slots, campaign.release_slots.item(job)))
         longest_s = cluster.sites[site].max_walltime_s
         # A job's last segment must leave room for the whole job to overrun. The second argument is the whole job's work
-        # as a multiple of this segment's, whose set-up time is a restart.
+        # as a multiple of this segment's. `mode.runtime_s` includes the set-up time, which is a restart, and the rest
+        # of it is the share `reserve.share` of the whole job.
         if reserve := extras.reserve:
             longest_s = reserve.longest_s(longest_s, (1 - extras.setup_s / mode.runtime_s) / reserve.share)
         longest = longest_s / campaign.slot_s
@@ -211,6 +215,7 @@ class _Shapes:
         gpus = jobs.gpus_per_node.item(job)
         # Blocks are cached. A job's size changes them only if it uses cores or memory bandwidth is limited.
         depends_on_size = extras.cores or mode.node_type.bandwidth_gb_per_s < math.inf
+        # `mips` is the speed that the job asks of each core.
         size = (gpus, extras.cores, extras.mips) if depends_on_size else None
         # `held_point` is the clock or variant that a running job cannot change, which leaves it fewer points.
         key = (jobs.app[job], mode.pool, size, extras.held_point)

@@ -46,12 +46,14 @@ def solve_full_model(incumbent: MilpIncumbent) -> bool:
     if incumbent.is_over:
         return True
     if incumbent.lower_bound < math.inf:
+        # Each job must finish by its deadline and, if the objective is the makespan, by the best on-time value so far.
         on_time = _Stage(incumbent, breakpoints, finish_limits_s(campaign, incumbent.on_time_value))
         if not on_time.minimise(_Goal.ON_TIME_VALUE):
             return False
     if incumbent.lower_bound < math.inf or campaign.deadlines == "hard":
         return True
     no_deadlines_s = np.full(len(campaign.jobs), math.inf)
+    # Without deadlines the model may be too large. Its size is in *cells*: one job on one node set, slot and clock.
     if not has_at_most(most_cells(incumbent.request.iterations), campaign, no_deadlines_s):
         return False
     late = _Stage(incumbent, breakpoints, no_deadlines_s)
@@ -70,6 +72,7 @@ class _Stage:
     def __init__(self, incumbent: MilpIncumbent, breakpoints: Breakpoints, finish_by_s: Floats) -> None:
         self._incumbent = incumbent
         self._breakpoints = breakpoints
+        # An *allocation* is a way to run a job, with the number of nodes that it takes from each group of alike nodes.
         self._allocations = allocations_of(incumbent.campaign, incumbent.site_models, incumbent.modes, finish_by_s)
 
     def minimise(self, goal: _Goal) -> bool:
@@ -152,12 +155,14 @@ class _Stage:
         best = self._incumbent.best
         if best is None or (goal is _Goal.ON_TIME_VALUE and not best.is_on_time):
             return None
+        # `ruled_out_by` lists the variables that must be zero for the jobs to keep their nodes, windows and clocks.
         return program.solve(self._limits(goal), fixed_at_zero=model.ruled_out_by(self._incumbent.assignments)).solution
 
     def _limits(self, goal: _Goal, share: float = 1.0) -> SolveLimits:
         request = self._incumbent.request
         return SolveLimits(
             seconds=share * self._incumbent.remaining_s,
+            # How often HiGHS may ask whether to stop before it is stopped: a limit on work that needs no clock.
             checks=FULL_MODEL.checks_per_iteration * (request.iterations or math.inf),
             # Half, so that the bound's safety margin cannot leave the gap just open.
             gap=request.gap / 2 if goal in (_Goal.ON_TIME_VALUE, _Goal.VALUE) else 0.0,
