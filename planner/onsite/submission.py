@@ -6,6 +6,10 @@ short after it is completed.
 
 A replan submits only its difference from the plan that it replaces. It may *rewire* a waiting job, which is to change
 its start time and dependencies in place. A *site hook* is the process that sets the plan's fans and supply air.
+
+`plan` is the content of the folder's plan.json. Its "start" is a Unix time, from which each job's "begin_s" counts, and
+its "tag" ends the name of each of its jobs. A job waits for its "after_any" jobs to end, and its "after_ok" jobs to
+succeed.
 """
 
 from __future__ import annotations
@@ -124,12 +128,15 @@ class Submission:
             excess_s = job["walltime_s"] - limit_s
             if excess_s <= 0:
                 continue
+            # "least_walltime_s" is the shortest wall time to which the export allows the job to be cut.
             if limit_s < job.get("least_walltime_s", job["walltime_s"]):
                 raise RefusedError(
                     f"nothing was submitted, since job {job['job']!r} could be killed at its partition's limit of "
                     f"{limit_s / 60:g} minutes; give the site max_walltime_s = {limit_s:g}, and plan again"
                 )
             job["walltime_s"] = int(limit_s)
+            # "wait_s" is the part of the wall time that the job may spend waiting for power or cool air before it
+            # begins its work. The cut comes out of that first.
             job["wait_s"] = max(job["wait_s"] - excess_s, 0)
             cut += 1
         if cut:
@@ -267,7 +274,9 @@ class Submission:
                 entries[job_id] = replace(entries[job_id], begin_s=begin_s, after_any=after_any, after_ok=after_ok)
             else:
                 self._write_timetable(job, self.folder, job["name"], record.shift_s)
-                if record.jobs and job.get("dependency"):  # time has passed since the user named those jobs
+                # "dependency" is what the user's own script asks for, on jobs outside the plan. By a later batch or a
+                # replan, Slurm may have forgotten some of them, and would refuse a dependency on those.
+                if record.jobs and job.get("dependency"):
                     job = {**job, "dependency": self.queue.still_known(job["dependency"])}
                 entries[job_id] = Entry(
                     batch_id=self._submit_job(job, record.workdir, condition),

@@ -3,6 +3,9 @@
 The remainder begins at a slot boundary, which is `begins_s` in the old campaign's time and 0 in its own. Finished jobs
 are gone from it, and running ones have only their remaining work. A job's `extras` are the attributes that levers read,
 such as a fixed start or the place of its data.
+
+In the plan in force each batch job is a job of its own, so `plan.segments` has one segment for each job, by its index.
+An *attempt* is the nodes, start and end of a job's real execution. A running job's end is an estimate.
 """
 
 import math
@@ -206,6 +209,8 @@ def _after_transfers(
     for job in extras.keys() & started:
         extras[job] = with_all_data_sent(extras[job], plan.segments[job].planned.site)
     for job_id, from_site, to_site, start_s, end_s, size_gb in plan.transfers.itertuples(index=False):
+        # `data_gb` is the size of a job's input at each site. `sent_gb` is how much of each has already arrived at the
+        # one site `sent_to`, and `to_send_gb(target)` is what must still go to `target`, by source site.
         job, source, target = campaign.jobs.index_of[job_id], site_index[from_site], site_index[to_site]
         own = extras.get(job)
         if own is None or source not in own.to_send_gb(target):
@@ -235,6 +240,7 @@ def _shifted_fixed_starts(
     for job, own in extras.items():
         if own.fixed_start_s is None:
             continue
+        # `delays_s` is how much later `submit.sh --shift` has made each site's part of the plan. A new job has none.
         delay_s = plan.delays_s[plan.segments[job].planned.site] if job < len(plan.segments) else 0.0
         fixed_s = begins_s if job in running else own.fixed_start_s + delay_s
         if fixed_s < begins_s - TOLERANCE:
@@ -247,7 +253,10 @@ def _shifted_fixed_starts(
 
 
 def _shifted_jobs(jobs: Jobs, scale: Floats, done_s: Floats, running: Collection[int], begins_s: float) -> Jobs:
-    """Return the jobs with times counted from `begins_s`, and with run times scaled to the work that is left."""
+    """Return the jobs with times counted from `begins_s`, and with run times scaled to the work that is left.
+
+    `done_s` goes into the jobs table's column `DONE`, from which `earlier_work_s` reads it in the new campaign.
+    """
     others = jobs.other_columns.drop(columns=DONE, errors="ignore")
     release_s = (jobs.release_s - begins_s).clip(0)
     release_s[list(running)] = 0

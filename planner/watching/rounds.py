@@ -2,6 +2,10 @@
 
 It keeps no state of its own. The plan in force is found from the submitted folders' records, and a submission that was
 cut short is undone or completed from those, so a round may be killed at any point.
+
+An *export* is a plan's batch jobs, ready to submit: one folder, or one for each linked site. The *succession* is the
+first export and then those of the replans that have replaced it in turn. Its last is the plan in force. A replan's
+folder holds its campaign, its schedule and its table of changes, and has its export in the subfolder `BATCH`.
 """
 
 import math
@@ -131,6 +135,7 @@ def watch(
         polling.check_queues(campaign, exports.queues(first))
         exports.recover()
         if apply:
+            # Submit the replan in force at any site that has not submitted its part yet.
             exports.complete()
         *earlier, latest = exports.succession()
         if earlier:
@@ -146,6 +151,7 @@ def watch(
             exports.apply(this_round.folder / BATCH)
             return replace(this_round, outcome="applied")
         if apply:
+            # Submit the jobs of the plan in force that were waiting for room in a queue.
             exports.submit_more()
         return this_round
 
@@ -172,7 +178,11 @@ def _known_to_be_down(campaign: Campaign, now_s: float) -> set[str]:
 
 
 class _Snapshot:
-    """The present state of the plan in force, whose campaign and schedule are given."""
+    """The present state of the plan in force, whose campaign and schedule are given.
+
+    `_given` is that campaign as it was planned. In `_plan.campaign` each batch job is a job of its own, and the start
+    has moved if submit.sh brought the plan forward. `_plan.segments` and `_outcomes` go by the index of those jobs.
+    """
 
     def __init__(self, campaign: Campaign, schedule: Schedule, exports: Exports) -> None:
         self._given, self._schedule = campaign, schedule
@@ -183,6 +193,8 @@ class _Snapshot:
         self._sources = polling.status_tables(plan.campaign, queues, exports.replans / "sacct.txt")
         outcomes, _ = read_outcomes(plan.campaign, self._sources, plan.submitted, None)
         now_s = time.time() - plan.campaign.start.timestamp()
+        # The agents' logs correct the plan and the outcomes. The time moves on to include any job that started or ended
+        # while the records were being read.
         self._plan, self._outcomes, self._now_s = with_clock_logs(plan, outcomes, now_s)
         self._down = polling.nodes_down(campaign, queues) - _known_to_be_down(plan.campaign, self._now_s)
         states = {self._outcomes.get(job, Outcome("waiting")).state for job in range(len(plan.segments))}
@@ -192,7 +204,10 @@ class _Snapshot:
     def updated(
         self, signals: TableSource | Mapping[str, TableSource] | None, supplies_c: Mapping[int, float], least_k: float
     ) -> Campaign:
-        """Return the plan's campaign with the new signals and the measured supply air."""
+        """Return the plan's campaign with the new signals and the measured supply air.
+
+        `supplies_c` is by site index. A reading counts only if it is off the plan by more than `least_k`.
+        """
         campaign = self._plan.campaign
         if signals is not None:
             campaign = updates.with_signals(campaign, signals, campaign.timezone)

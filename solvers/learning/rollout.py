@@ -24,6 +24,7 @@ from pulseplan.solvers.search.local_search import Annealer
 from pulseplan.solvers.simulating.running import run_to_the_end
 
 # The export sets wall times only once the pulses are known, so here they must not bind.
+# With `on_grid`, jobs start and change their clocks only at slot boundaries, as a schedule requires.
 _CONTROL_OPTIONS = ControlOptions(LEARNED, Disturbances(), margin=0.0, margin_s=LONGEST_S, on_grid=True)
 
 
@@ -39,14 +40,18 @@ def roll_out(context: SolveContext, stop: Stop) -> Schedule:
     if stop.interrupted:
         return _fall_back(baseline, "planning was interrupted")
     context.progress(Progress("rolling out"))
+    # An empty `Disturbances()` means no errors: none happen here, and `_CONTROL_OPTIONS` has the policy expect none.
     scenario = Scenario(campaign, baseline.replay, _CONTROL_OPTIONS, Disturbances())
     jobs = scenario.config.jobs
     policy = context.options.policy or Policy.read()
-    # `jobs` are the batch jobs, and each has its own range of `points`. This is the least speed in each range.
+    # `jobs` are the batch jobs. `points` lists their operating points, job after job, each job's from its
+    # `first_point` on. This is the least speed of each job.
     least_speeds = np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"])
     most_slots = np.ceil(jobs["work_s"] / least_speeds / campaign.slot_s)
     # A batch of one run, with the seed [0] and a log that has room for every slot of every job.
-    # `states` is what the simulator knows, and `memories` what the controllers know.
+    # `states` is what the simulator knows, and `memories` what the controllers know. The first axis of their arrays is
+    # the run. `states.run[0, 0]` is the first run's single record of overall state, in which `logged` counts the log's
+    # filled entries.
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_on_threads([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
@@ -68,7 +73,11 @@ def _fall_back(baseline: Evaluated, cause: str) -> Schedule:
 
 
 def _schedule_of(scenario: Scenario, log: Array) -> Schedule:
-    """Turn the simulator's log of operating points into a schedule, merging equal consecutive slots into pulses."""
+    """Turn the simulator's log of operating points into a schedule, merging equal consecutive slots into pulses.
+
+    The log has an entry for each slot of each running segment. Its `segment` is an index into `scenario.batch_jobs`,
+    its `time_s` is the slot's start, and its `point` is an index into `scenario.config.points`.
+    """
     slots = pd.DataFrame({name: log[name] for name in ("segment", "time_s", "point")}).sort_values(
         ["segment", "time_s"]
     )
