@@ -5,9 +5,12 @@ a shared host's cost that its jobs bear. A price rises in the slots where the jo
 limit, and falls elsewhere. The windows' costs come from a table, whose resolution is a number of *paces*, the
 multipliers on a job's work that it tries.
 
-`relaxation.spare_w` is the headroom under each site's cap, and `host_limit` is the number of shared hosts that the
-relaxation takes to be on, both by slot. A mode `shares` if it leaves room on a node for another job. The *tariff* is
-what a watt for one slot adds to the objective.
+`relaxation.spare_w` is the headroom under each site's cap, by slot. A mode `shares` if it leaves room on a node for
+another job. The *tariff* is what a watt for one slot adds to the objective.
+
+The host price relaxes the rule that a host is on while anything runs on it. Jobs that share nodes pay the fraction
+`host_share` of the cost of the hosts that they use. The bound adds the remaining fraction for `host_limit` hosts in
+each pool and slot: the fewest that must be on, or all of them where a host's cost is negative.
 
 `relaxation.bound` also chooses each job's cheapest window, which `relaxation.usage` then measures.
 `relaxation.retabulate` refills the table, and returns False if time ran out. `stop()` says whether the time is up.
@@ -97,6 +100,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     # Keep time back for the final, finer table.
     ascent_stop = stop.stage(reserve_s=ASCENT.final_table_reserve * (time.monotonic() - began_s))
     capacity_price_scale = unit_cost(problem, relaxation.pools, relaxation.table)
+    # Power and hosts are measured together, and only if some site has a cap or some mode shares its nodes.
     with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
     capacity_direction = _Direction(ASCENT.momentum)
     table_prices = _TablePrices(relaxation)

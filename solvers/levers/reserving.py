@@ -50,6 +50,8 @@ def find_reserves(
     schedules = []
     for job in allowances.keys() & allowed_s:
         baseline_s[job] = max(baseline_s[job], allowed_s[job])
+    # Every lever is at its default here. There can still be several lowered campaigns, since the cuts that a wall time
+    # limit needs depend on which clock is assumed.
     for lowered in lowered_defaults(without_baselines):
         run = Backfiller(lowered.instance, compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
@@ -92,8 +94,9 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
             continue
         if job in segments:
             _, _, has_later_segments = segments[job]
-            # A replan's last segment makes up for the error of earlier ones, whose work the campaign no longer has. So
-            # its allowance is infinite, and it may run no longer than its baseline.
+            # Earlier segments are told when to stop, so only the last needs a reserve, and it must absorb the overrun
+            # of the whole job. After a replan the campaign no longer has the whole job's work to size that by. So the
+            # allowance is infinite, which lets the segment run no longer than its baseline.
             if not has_later_segments:
                 found[job] = math.inf
         elif _tight_sites(campaign, job):
@@ -109,7 +112,8 @@ def _tight_sites(campaign: Campaign, job: int) -> set[int]:
     for mode in campaign.modes[job]:
         work_s = mode.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)
         slowest_s = work_s / mode.points.speed.min()
-        if mode.curve.switch_s:  # changes of variant can drag it out for as long as there is time
+        # `switch_s` is the time lost in a change of variant. Repeated changes can drag a job out until the horizon.
+        if mode.curve.switch_s:
             slowest_s = max(slowest_s, campaign.horizon_s)
         if factor * slowest_s > coverable_s(campaign.cluster.sites[mode.site].max_walltime_s):
             sites.add(mode.site)

@@ -39,8 +39,9 @@ def integer_model(
 ) -> Model:
     """Return the model in whole numbers. The relaxation's table of costs is overwritten in the process.
 
-    `capacity_price` is the dual price of a unit by [pool, slot]. `power_w` is what each length of window draws, and
-    `power_at` says where each mode's entries start in it.
+    `capacity_price` is the dual price of a unit by [pool, slot]. `power_w` is the watts that a segment draws in each
+    length of window, and `power_at` says where each mode's entries start in it. Each length has two entries: the second
+    is for a window that ends at the due time, which can fall inside its last slot.
     """
     problem = instance.problem
     table = relaxation.table
@@ -81,6 +82,7 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
     segments["first_start"] = ranges["first_start"]
     segments["start_count"] = ranges["starts"]
     segments["stride"] = ranges["stride"]
+    # These are index ranges: of a segment's modes, and of its parents and then its children in `problem.relatives`.
     for name in ("first_mode", "end_mode", "first_parent", "first_child", "end_child"):
         segments[name] = problem.segments[name]
     tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
@@ -95,7 +97,10 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
 
 
 def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
-    """Return the MODE records, without the penalties for being missing, which change during the search."""
+    """Return the MODE records, without the penalties for being missing, which change during the search.
+
+    `power_rows` gives each site's row for its power cap in the model's `capacity`, or NONE if the cap cannot bind.
+    """
     problem_modes = problem.modes
     tabulated_modes = table.tabulated_modes
     modes = np.zeros(len(problem.modes), layout.MODE)
@@ -106,6 +111,8 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
     modes["length_count"] = tabulated_modes["lengths"]
     modes["pool"] = pool
     modes["width"] = problem_modes["width"]
+    # A mode pays the capacity price for its own GPUs. But it, or the host that it shares, takes whole nodes from the
+    # pool. `host_share` is how much of that host it fills, out of WHOLE_HOST.
     modes["own_units"] = pools.units
     modes["whole_node_units"] = problem_modes["width"] * pools.units_per_node[pool]
     modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
@@ -118,7 +125,8 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
         modes["lead_slots"][number] = problem.claims["slots"][
             problem_modes["first_claim"][number] : problem_modes["end_claim"][number]
         ].max()
-    # Near 0 for a segment with one start, and near ONE for one with many.
+    # When a move must eject a segment to make room, it prefers one with a high `mobility`, which finds another window
+    # more easily. That is near 0 for a segment with one start, and near ONE for one with many.
     modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][tabulated_modes["segment"]] + 0.1))
     return modes
 

@@ -1,7 +1,8 @@
 """The arrays of the window model: a table with the least cost of every window of every mode, and its prices.
 
-Times are in slots, and an `end` is exclusive. Capacity is counted in *units*, which are GPUs. A *pace* is a multiplier
-on a mode's work, by which an entry's cost is proved.
+Times are in slots, and an `end` is exclusive. Capacity is counted in *units*, which are GPUs. A *pace* is a Lagrange
+multiplier on the rule that a window gets all of a mode's work done. Any pace gives a lower bound on the window's cost,
+and the table keeps the best that it finds.
 
 A window is a first and a last slot. Where there would be too many, one entry of the table stands for `stride` first
 slots and `stride` last slots, with a cost below all of theirs. A mode's entry [length_index, start_index] then has
@@ -19,14 +20,16 @@ RANGE = record(  # the starts open to a segment
     starts="i8",  # how many entries there are for each length
     stride="i8",  # the slots between those entries
     at="i8",  # its offset in arrays that have an element for every start of every segment
-    parent="i8",  # the one parent that the bound makes it wait for, or NONE
+    # The segment that it waits for, or NONE. The bound keeps only one predecessor, so that precedence is a forest.
+    parent="i8",
 )
 TABULATED_MODE = record(  # the windows of a mode
     at="i8",  # where its entries start in Table.costs
     least="i8",  # strides from the first slot to the last in the shortest entry
     lengths="i8",  # how many entries there are for each start
     units="i8",  # what it takes of the pool's capacity
-    # The units that pay the capacity price: all, or 0 if the windows of some entry have no slot in common.
+    # An entry pays the dual price of capacity only in the slots that all its windows have in common. These are the
+    # units that pay it: all, or 0 if the mode is so short that some entry has no such slot.
     priced_units="i8",
     segment="i8",
     curve="i8",
@@ -38,7 +41,9 @@ CURVE = record(  # modes whose nodes cost the same for each unit of work
     steady_w="f8",  # the most that heat lets a GPU draw for a whole slot, in the coolest air
     pool="i8",
     gpus="i8",
-    width="i8",  # at most that of its modes; 0 if the cap never holds one of them back
+    # The nodes counted against the power cap: its modes' width, rounded down so that there are few curves. It is 0 if
+    # the cap never holds them back.
+    width="i8",
     first_point="i8",  # its operating points, lowest power first
     end_point="i8",
     first_slot="i8",  # the slots that its modes may use
@@ -56,9 +61,9 @@ class Table(NamedTuple):
     tabulated_modes: Array  # [mode] TABULATED_MODE
     curves: Array  # CURVE
     costs: Array  # [entry], in single precision and rounded down; inf if the work does not fit
-    pace_of: Array  # [entry]: the column of `paces` that proves the cost
+    pace_of: Array  # [entry]: the column of `paces` whose pace gave the cost
     paces: Array  # [curve, column]: ascending, with the last repeated
-    pace_counts: Array  # [curve]
+    pace_counts: Array  # [curve]: how many of its columns of `paces` are in use
     spare_w: Array  # [site, slot]: the most power that one segment can find
     derating_w: Array  # [pool, slot]: what warm air takes off a curve's `steady_w`
     tolerance: float  # what replay forgives, in slots
