@@ -68,6 +68,8 @@ def place_on_nodes(
     Segments choose their nodes in order of their `priorities`, highest first, and then of start.
     """
     instance, problem = model.instance, model.instance.problem
+    # A *pick* is a segment's mode and window. Its `entry` is that window's index in the table of all windows,
+    # `model.table`, where `assign_nodes` looks up the pace that suits it.
     picks = np.zeros(len(genes), PICK)
     for name in ("mode", "start", "end"):
         picks[name] = genes[name]
@@ -79,6 +81,8 @@ def place_on_nodes(
     # The last key ranks first. Sorting by the start of the period, and then by period, keeps its segments together.
     keys = (genes["start"][numbers], period_of[numbers], period_starts[numbers], -priorities[numbers])
     by_start = numbers[np.lexsort(keys)]
+    # Once the nodes are given, a last pass chooses the pulses again, so that segments use the headroom that is left.
+    # It takes them by `size`, which is a segment's typical cost, largest first.
     by_size = numbers[np.argsort(-model.arrays.segments["size"][numbers], kind="stable")]
     windows = PackedWindows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
     placed = instance.new_placements()

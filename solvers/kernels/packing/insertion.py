@@ -86,6 +86,8 @@ def between_relatives(model: Model, batch: Batch, work: Workspace, segment: Reco
     for relative in range(segment.first_parent, segment.end_child):  # its parents, then from `first_child` its children
         number = model.relatives[relative]
         if is_member(model, batch, state, number):
+            # `state.child` is no relative, but the row of `batch.children` to which the task writes its packing.
+            # `batch.positions[row, segment]` is that segment's index in `work.members`.
             member = work.members[batch.positions[state.child, number]]
             mode, start, end = member.mode, member.start, member.end
         else:
