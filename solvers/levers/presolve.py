@@ -3,8 +3,9 @@
 A lever goes only if no optimal plan needs it and no valid plan can break it. So every schedule of the presolved
 campaign is valid for the original, at the same value, and every bound of the one holds for the other.
 
-A job's `extras` are its optional attributes, which levers read. An infinite `restart_s` there means that it does not
-checkpoint, and `mips` is the speed that it asks of each core.
+A job's `extras` are its optional attributes, which levers read. There `restart_s` is the work, in seconds at speed 1,
+that resuming from a checkpoint adds, or infinite if the job does not checkpoint. `mips` is the speed that it asks of
+each core, and `widths` are its other numbers of nodes, each with its speed-up.
 """
 
 import math
@@ -159,6 +160,7 @@ def _without_ample_bandwidth(campaign: Campaign) -> Campaign:
 
     def unlimited_if_ample(node_type: NodeType) -> NodeType:
         curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
+        # A curve's `strategies` are the default curve and those of its variants.
         demands = [each.bandwidth_gb_per_s for curve in curves for each in curve.strategies.values()]
         most = max((each.max() for each in demands if each is not None), default=0.0)
         # An app's bandwidth is for each GPU, or for each core of a job without GPUs.
@@ -239,6 +241,7 @@ def _cooling_can_help(campaign: Campaign, supplies_c: dict[int, float]) -> bool:
     # Lowering without a split keeps a divisible job whole, and perhaps no site could hold all its data. So the data is
     # dropped, which does not change how hot the job runs.
     anywhere = _with_extras(campaign, lambda _, extras: extras._replace(data_gb=(), is_divisible=False))
+    # `has_modes` keeps every width and variant as a choice, so that the test covers the hottest of them.
     return Extremes(lower(anywhere, LeverSettings(has_modes=True, supplies_c=supplies_c)).instance).heat_can_bind
 
 

@@ -46,7 +46,10 @@ def read_config(timetable: Path, controller: dict[str, Any], later_s: float) -> 
                 setattr(record, field, getattr(record, field) + later_s)
     tuning, job = tables["tuning"][0], tables["jobs"][0]
     tuning.sensor_noise_k = max(tuning.sensor_noise_k, _ROUNDING_K)
+    # `wait_s` is the part of the wall time in which the job may wait for power or cool air before it starts.
     job.walltime_s, job.wait_s = controller["walltime_s"], controller["wait_s"]  # submitting may have cut them
+    # `tariff_before` is what one watt has cost by the start of each slot, and `budgets_w` is [limit][slot]. The weights
+    # say how much one watt of the job counts against each limit.
     series = {name: [site[name]] for name in ("tariff_before", "supply_c", "budgets_w")}
     return layout.ControlConfig(**tables, **series, weights=[controller["weights"]]), site["limits"]
 
@@ -80,6 +83,7 @@ def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]
         ]
         tables[name] = sorted([*tables[name], *real], key=operator.attrgetter(fields[0]))
     job = tables["jobs"][0]
+    # A job holds its rows of each table as a range of indices, which must now cover the added rows too.
     job.first_fall, job.end_fall, job.end_downtime = 0, len(tables["falls"]), len(tables["downtime"])
 
 
@@ -88,7 +92,10 @@ def _records(columns: dict[str, list[Any]]) -> list[layout.Record]:
 
 
 def new_memory(config: layout.ControlConfig) -> layout.Memory:
-    """Return the controller's blank state for the one job of `config`."""
+    """Return the controller's blank state for the one job of `config`.
+
+    `pasts` holds the job's latest pulses, for the learned controller. An *allocation* is its part of one node.
+    """
     return layout.Memory(
         controls=[layout.CONTROL_STATE.blank()],
         pasts=[[layout.PAST.blank() for _ in range(layout.PAST_PULSES)]],

@@ -65,6 +65,8 @@ def take_relatives(model: Model, batch: Batch, work: Workspace) -> None:
         for _ in range(min(relatives, RELATIVE_DRAWS)):
             number = model.relatives[segment.first_parent + below(state, relatives)]
             if chance(state, RELATIVE_CHANCE) and is_member(model, batch, state, number):
+                # `state.child` is the row of the packing that this task makes. `batch.positions[row, segment]` is the
+                # segment's index in `work.members`.
                 position = batch.positions[state.child, number]
                 if work.members[position].mode != NONE and not work.members[position].is_moved:
                     take_out(model, work, position)
