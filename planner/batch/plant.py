@@ -68,7 +68,9 @@ def plant_changes_of(
 def plant_changes_between(changes: Sequence[PlantChange], from_s: float, until_s: float) -> list[PlantChange]:
     """Return what a hook must do to follow `changes` between two times, with times that count from `until_s`.
 
-    That is the changes in this stretch, after the last earlier change of each target that is off its default.
+    A replan's campaign begins at `until_s`, and until then its hook must keep to the old plan's `changes`. So the
+    returned times are negative. The list opens with the change in force at `from_s` for each target that is then off
+    its default, and goes on with all changes between the two times.
     """
     defaults = {(change.kind, change.target): change.value for change in changes}  # each target's last value
     before = [change for change in changes if change.time_s < until_s - TOLERANCE]

@@ -1,4 +1,9 @@
-"""List the jobs of batch scripts as a trace, with a record for each script or each task of its array."""
+"""List the jobs of batch scripts as a trace, with a record for each script or each task of its array.
+
+A script's `request` is what its directives ask of the batch system, and its `comments` are the settings in its
+`#PULSEPLAN` lines. Its `tasks` are the indices of its array, or a single None if it has no array. A deadline's
+`seconds` is a Unix time if it `is_date`, and otherwise a duration.
+"""
 
 import warnings
 from collections import Counter
@@ -41,10 +46,13 @@ def read_scripts(paths: Sequence[Path], node: NodeSize, zone: tzinfo | None, dea
         record, row = _record(script, name), _stated_columns(script, deadline_date)
         records += [record if task is None else record._replace(id=f"{name}_{task}") for task in script.tasks]
         rows += [row] * len(script.tasks)
+    # `order` lists, for each row, the rows that must succeed first (`after`) or only have ended (`after_any`).
     order = Order(scripts)
+    # The `stated` columns go into the jobs table as they are.
     stated = pd.DataFrame(rows).assign(after=pd.Series(order.after), after_any=pd.Series(order.after_any))
     stated[ARRAY_TASK] = [None if task is None else str(task) for script in scripts for task in script.tasks]
     trace = Trace.of([*records, *[Record(skip=Skip.NOT_A_JOB)] * other_files], dated=False)
+    # A job's least finish is its run time plus the longest chain of jobs that it waits for. --slack multiplies that.
     return Trace(trace.records, dated=False, stated=stated, least_finish_s=order.least_finishes_s())
 
 
@@ -72,6 +80,7 @@ def _stated_columns(script: Script, deadline_date: When | None) -> dict[str, obj
         "gpus_per_node": max(script.size.gpus_per_node, 1),
         "deadline": date,
         "script": str(script.path.absolute()),  # a relative path would count from the campaign, wherever that is
+        # The script's array and named dependencies, so that it can be refused if it later has others than these.
         IMPORTED_OPTIONS: " ".join(script.request.options_for_table) or None,
     }
 

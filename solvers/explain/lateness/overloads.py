@@ -76,6 +76,7 @@ class _Search:
         self.windows = windows
         self.extremes = extremes
         self.slots = windows.instance.problem.slots
+        # The owner is NONE if no deadline that counts binds the job, be it its own or a descendant's.
         self.due, self.owner = windows.dues(excused)
         latest_start = np.floor(self.due - windows.length)
         self.is_counted: Bools = (self.owner != NONE) & (latest_start >= windows.earliest) & ~windows.is_fluid
@@ -87,14 +88,17 @@ class _Search:
         self._cleared_intervals: set[tuple[object, ...]] = set()
 
     def overload_of_gpus(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
-        """Look near this job for an overload of GPUs or, if `rounded`, of the counts with rounded sizes."""
+        """Look near this job for an overload of GPUs or, if `rounded`, of jobs that do not fit side by side.
+
+        The side-by-side counts measure GPUs or watts in whole multiples of what this job takes, so that leftovers too
+        small for it are not free capacity. If it takes 3 GPUs on a node, a node of 8 holds 2, and a job of 4 counts
+        as 1.
+        """
         for group in self._groups_of(number, effort):
             # The charges here and below are rough counts of the elements that the next step processes.
             if not effort.spend(len(self.is_counted) // (1 if rounded else 10)):
                 break
-            # Side-by-side counts round all sizes by this job's own, so that leftovers too small for it are not free
-            # capacity. Each count has a `demand` by segment and a `capacity` by slot, and a `key` that equal ones
-            # share.
+            # Each count has a `demand` by segment and a `capacity` by slot, and a `key` that equal ones share.
             counts = group.side_by_side_counts(number) if rounded else group.gpu_counts(number)
             for count in counts:
                 starts = [
