@@ -10,6 +10,11 @@ an operating point: a clock and a variant of the app.
 `control.left_s` is the work left, in seconds at speed 1, `control.steady_w` what heat lets a GPU draw for ever, and
 `control.order` the point that the policy chose. `job.free_s` is until when the job delays no other. A point's `cost_w`
 is the watts that the whole job is charged for.
+
+`control.at_s` is the time of the latest tick, which counts as now. `control.point` is the point at which the job runs,
+and `control.pulse` the planned pulse for now. `control.done_s` is the work done, and `control.headroom_k` the least
+distance from one of the job's dies to its limit. `job.top_w` is the most that one of its GPUs draws at any point.
+`memory.pasts[number]` has the pulses that the policy chose for job `number`, the latest first.
 """
 
 from __future__ import annotations
@@ -33,12 +38,14 @@ _LOOKAHEAD = 3.0  # prices are seen for at most this many times the shortest run
 
 def aim_s(control: Record, job: Record) -> float:
     """Return the finish to aim for: the end of the time that the plan gives the job, but no later than it is due."""
+    # `begin_s` and `finish_s` are the planned start and finish, so the planned duration counts from the real start.
     return float(min(max(job.free_s, control.started_s + job.finish_s - job.begin_s), due_s(control, job)))
 
 
 def point_of(config: ControlConfig, job: Record, control: Record, level: int) -> int:
     """Return the point that one of the policy's levels stands for. They spread evenly over the planned variant."""
     points = config.points
+    # A job's points are in order of variant and then of watts, so level 0 is the variant's point that draws least.
     first = last = config.pulses[control.pulse].point  # widened below to all the points of its variant
     while first > job.first_point and points[first - 1].variant == points[last].variant:
         first -= 1

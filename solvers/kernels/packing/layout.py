@@ -2,12 +2,15 @@
 
 Times are in slots, and an `end` is exclusive. Segments are numbered parents first. These terms recur:
 
+- A segment's *relatives* are its parents, which must end before it starts, and its children, which wait for it. In
+  `Batch` and `TASK`, parents and children are instead the packings of the genetic algorithm.
 - A *gene* is one segment's mode, window and host. A *packing* is one gene for each segment, and keeps every capacity.
 - A *host* is a node that segments share, or a set of nodes that segments of that width share. It takes those from its
   pool, and costs, in the slots in which it is on. Which real nodes they are is decided later.
 - A *stretch* is a range of slots. Its *members* are the segments that lie wholly inside it.
-- A *task* makes one stretch of one child, from a *mother* packing and perhaps a *father*. An ant is such a child too.
-  The stretches of a generation are disjoint, so its tasks are independent.
+- A *task* makes one stretch of one child, from a *mother* packing and perhaps a *father*. The stretches of a
+  generation are disjoint, so its tasks are independent.
+- An *ant* is a child of the ant colony solver `aco`. Pheromone and random noise bias its choice of windows.
 - A *move* takes a few members out and inserts them again (ruin and recreate).
 - A *penalty* is how much a segment counts while it is missing. It grows with the segment's size and its job's weight.
 - A *unit* of capacity is one GPU. A window's *capacity price* is the dual price of its units in its slots, plus the
@@ -35,7 +38,7 @@ EQUAL_PENALTY = 10  # of a missing member, in a task that lets any displace any 
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
 OPTIONS = 16  # the bins into which each decision of an ant is divided
 BY_START, BY_PLACE = range(2)  # an ant's decisions: when to start, and in which mode and on which host
-EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
+EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles: for accepting a move, and for an ant's noise
 
 # How many windows an insertion compares. Past these limits it takes a sample, so that its time does not grow.
 MOST_STARTS = 32
@@ -86,7 +89,7 @@ SEGMENT = record(
     first_child="i4",
     end_child="i4",
     size="i4",  # what it typically costs
-    urgency="i4",  # its size, lowered by its slack
+    urgency="i4",  # its size, lowered by its slack; its priority in MOVED is drawn at random below this
     size_class="i4",  # 0 is the largest, and is inserted first
 )
 # The windows of a mode. Each lasts `(base_strides + length_index + 1) * stride` slots, or until `due_end`.
@@ -106,7 +109,7 @@ MODE = record(
     first_claim="i4",
     end_claim="i4",
     lead_slots="i4",  # of its longest transfer, which ends at its start
-    mobility="i2",  # up to ONE: how easily its segment finds another window
+    mobility="i2",  # up to ONE: how easily its segment finds another window, and so how readily it is ejected
     missing_penalty="i2",  # how much its segment counts if it is missing
 )
 # What a mode takes of a row of Model.capacity: of a site's storage while it runs if `transfer_slots` is 0, and
@@ -182,7 +185,7 @@ STATE = record(
     random="u8",
     cost="i8",  # of the members and the hosts, less that at the start
     capacity_price="i8",  # of the members, less that at the start
-    delay_price="i8",  # for each unit and slot of delay
+    delay_price="i8",  # a bias for each unit and each slot after a segment's first start; negative favours late starts
     insertions="i8",
     start="i8",  # of the stretch
     end="i8",

@@ -13,6 +13,10 @@ row, rack]` has each rack's inlet (INLET_C), the warmest air that all its nodes 
 `scratch` is the thread's working memory, and `scratch.params[0]` its one record of settings for placing this segment. A
 mode takes `gpus` GPUs on each of `width` nodes. A pool's sets take the words from `first_word` up to `end_word`.
 `problem.warming_k_per_w[source, rack]` is how much a watt drawn in one rack warms the inlet of a rack of the same site.
+`source` is numbered over all sites, but `rack` from the site's first, `pool.first_rack`.
+
+`number` is the segment being placed. `warm_slot` is the slot in whose air its nodes are judged, usually the warmest of
+its window. A slot's inlet is compared with the ceiling at the boundary that ends the slot, which is `slot + 1`.
 """
 
 import math
