@@ -2,7 +2,7 @@
 
 The configuration is the one that the simulator uses. It is a set of tables for all jobs, in which each job has a range
 of rows. Here each job's rows are cut out for its own timetable. The *series* are what a site's jobs share: power
-budgets, the tariff and supply temperatures.
+budgets, the tariff and supply temperatures. A site's shared *limits* are its power cap and its racks' inlet limits.
 """
 
 import shutil
@@ -26,7 +26,7 @@ from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.onsite.system import write_json
 from pulseplan.onsite.timetable import SERIES
 
-WEIGHTS = "policy.npz"
+WEIGHTS = "policy.npz"  # the file of the learned controller's policy
 _EARLIER_MARGIN = 0.15  # the default wall time margin of exports whose jobs have no `wait_s`
 _COMMANDS = ("read_temperature", "probes", "read_probes", "set_fan")
 # A job's own tables, by the word in its fields `first_WORD` and `end_WORD`.
@@ -49,6 +49,7 @@ class Control(NamedTuple):
 def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) -> Control:
     """Read an exported folder's control settings from `plan`, the content of its plan.json.
 
+    A job's `wait_s` is the part of its wall time in which it may wait for power or cool air before it starts.
     If its jobs have no `wait_s`, the export is in an older layout whose wall times did not cover the users' limits.
     Where such an export has that layout's default margin, it gets the current default.
     """
@@ -98,6 +99,7 @@ class AgentConfigs:
             "variants": list(batch_job.segment.curve(self._campaign).strategies),
             "tick_s": float(config.tuning[0].tick_s),
             "fans": self._planned_fans(batch_job),
+            # How much one watt of this job counts against each limit. Rows are padded to the most limits of any site.
             "weights": config.weights[job.weight_row, : len(limits)].tolist(),
             "tables": self._own_tables(self._position[batch_job.number]),
         }
@@ -125,6 +127,7 @@ class AgentConfigs:
         tables["pulses"]["point"] -= job.first_point
         for word, name in _OWN_TABLES.items():
             job[f"first_{word}"], job[f"end_{word}"] = 0, len(tables[name])
+        # The job's range of `falls`, the drops of a limit that it may meet, now counts from its site's first row.
         earlier_drops = self._drops_of(job.site).start
         job.first_fall, job.end_fall = job.first_fall - earlier_drops, job.end_fall - earlier_drops
         # The agent loads only this job's site and its one row of weights.
@@ -140,6 +143,7 @@ class AgentConfigs:
             "tables": {name: _by_column(table) for name, table in tables.items()},
             "limits": limits.names,
             "budgets_w": limits.budgets_w.tolist(),
+            # The running sum of the tariff: what one watt has cost by the start of each slot.
             "tariff_before": config.tariff_before[site].tolist(),
             "supply_c": config.supply_c[site].tolist(),
         }

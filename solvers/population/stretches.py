@@ -53,7 +53,11 @@ class Stretches(NamedTuple):
     counted_at: Array  # [segment]: it is scored in the stretch that holds this slot
 
     def tasks_for(self, rows: int, rng: np.random.Generator) -> Array:
-        """Return [stretch, row] tasks that each have a seed, no father, and the row as their mother and their child."""
+        """Return [stretch, row] tasks, one for each stretch of each of `rows` packings, with random seeds.
+
+        A task starts from the packing in row `mother` of a table of parents, and writes its result to row `child` of a
+        table of children. Both are the task's own row here. Its `father`, a second parent to cross with, stays NONE.
+        """
         tasks = np.repeat(self.tasks[:, None], rows, axis=1)
         tasks["mother"] = tasks["child"] = np.arange(rows)
         tasks["seed"] = rng.integers(2**64, size=tasks.shape, dtype=np.uint64)
@@ -147,6 +151,7 @@ class StretchChooser:
         ]
         tasks = np.zeros(len(bounds), TASK)
         tasks["start"], tasks["end"] = np.array(bounds).T
+        # The stretches' candidates are stored end to end in one array, and each task has its range of it.
         tasks["end_candidate"] = np.cumsum([len(own) for own in candidates])
         tasks["first_candidate"][1:] = tasks["end_candidate"][:-1]
         tasks["father"] = NONE

@@ -4,8 +4,10 @@ A job's reserve is the time that must stay free under that limit, in case the jo
 
 A job that checkpoints runs as several segments in a row, and only the last keeps a reserve. A divisible job runs as one
 *part* at each of several sites. `segment.share` is the part's share of the work, and 1 for any other job. A reserve's
-`share` is that of the job's work which its last segment does, where that segment is planned as a job of its own. Its
 `baseline_s` is the job's length under top-clock backfilling, which is always allowed.
+
+The campaign may be the original or a lowered one. Lowering turns each segment of a cut job into a job of its own. The
+last of these keeps the reserve, and `reserve.share` is its share of the original job's work. Otherwise that share is 1.
 """
 
 import warnings
@@ -40,6 +42,7 @@ def last_runs(campaign: Campaign, schedule: Schedule) -> Iterator[LastRun]:
             length_s = segment.length_s
             # The last segment must absorb the overrun of the whole job, which has this many times its work.
             multiple = _work_ratio(campaign, segment) / reserve.share
+            # A part of a divisible job is allowed only its share of the baseline's length.
             part_reserve = reserve._replace(baseline_s=segment.share * reserve.baseline_s)
             longest_s = part_reserve.longest_s(campaign.cluster.sites[segment.site].max_walltime_s, multiple)
             yield LastRun(segment.job, length_s, longest_s, length_s * multiple / segment.share)
@@ -63,8 +66,8 @@ def warn_of_slowed(campaign: Campaign, slowed: Collection[int], cause: str) -> N
 def _work_ratio(campaign: Campaign, segment: Segment) -> float:
     """Return the ratio of the whole job's work, without restarts, to this segment's work, with them.
 
-    Segment number 0 is here the job's only one. Its `setup_s` is the restart that it begins with, if it stands for a
-    later segment of a job that was cut.
+    The segment is its job's last, so if its number is 0 it does all of the job's work. Such a job begins with a restart
+    of `setup_s` if lowering made it from a later segment of a cut job.
     """
     whole_s = segment.whole_work_s(campaign) / segment.share
     if segment.number == 0:
