@@ -72,6 +72,7 @@ def _check_nodes(options: Options, shape: Shape) -> None:
     """Refuse a number of nodes other than the job's, and any option that would narrow the plan's choice of them."""
     if "nodes" in options:
         least, most = node_range(options)
+        # `check_count` refuses the line unless its two numbers are equal, so any range with the job's number passes.
         nearest_allowed = min(max(shape.nodes, least), most)
         check_count(line_of("nodes", options["nodes"]), nearest_allowed, "nodes", shape.nodes)
     if "ntasks" in options and count_of(options, "ntasks") < shape.nodes:
@@ -101,6 +102,8 @@ def _check_gpus(request: Request, shape: Shape) -> None:
     """Check that every request for GPUs comes to the table's number on each node, and note their type in `request`."""
     for asked in gpu_requests(request.options):
         per_node = round(asked.gpus / shape.nodes, 6) if asked.is_total else asked.gpus
+        # A script may ask for fewer GPUs than the table in two cases. An exclusive job gets all of a node's anyway.
+        # And a request for each task `may_be_part` of the node's GPUs, if `--gres` or `--gpus-per-node` counts those.
         if request.options.get("exclusive") is True and per_node < shape.gpus_per_node:
             request.gets_unasked_gpus = True
         elif not (asked.may_be_part and per_node < shape.gpus_per_node):

@@ -9,6 +9,9 @@ even for the lowest clocks, a job may have to wait for *admission* after its lau
 Its `begin_s` and `finish_s` are as planned, and `launch_s` is its earliest start. `allowed_work_s` is the most work
 that its wall time must cover. A job that `is_timed` checkpoints and stops after its planned duration. The controller
 FOLLOW only runs the planned pulses, and then `overrun_point`.
+
+`sustainable_speed` is the speed that heat is likely to let the job keep up. A pair such as `first_downtime` and
+`end_downtime` is the job's half-open range of rows in a table of `config`: here its nodes' downtimes, earliest first.
 """
 
 import math
@@ -94,6 +97,8 @@ class _LimitPeriods:
 
     def __init__(self, slot_s: float, limits: SharedLimits) -> None:
         self._slot_s = slot_s
+        # The arrays of `limits` are [limit, slot]. A limit `can_bind` where the highest clocks can pass its budget, and
+        # `is_tight` where even the lowest can. Entry k below counts over the slots before slot k.
         self._binding_before = np.append(0, limits.can_bind.any(axis=0).cumsum())  # slots in which a limit can bind
         self.is_tight = bool(limits.is_tight.any())  # whether even the lowest clocks can ever pass a budget
         # A budget is low while it is tight, and below its own highest level.
@@ -140,8 +145,11 @@ def _wait_s(config: ControlConfig, job: Record, periods: _LimitPeriods, running_
     It may just miss a drop of a budget and wait until that rises again, or wait for an earlier job's overrun. Likewise
     it may just miss a downtime. A job starts when its wait runs out, so that is never while a budget is low.
     """
+    # Running jobs may have to finish their shortest pulse before they can slow down to make room.
     wait_s = config.tuning[0].min_pulse_s if periods.binds(job.begin_s, job.begin_s + running_s) else 0.0
     if periods.is_tight:
+        # It may be held back as early as one run time before a drop, since it would not finish before it. It then waits
+        # out the low budget or the overrun, whichever is longer.
         wait_s += job.allowed_work_s / job.sustainable_speed + max(periods.longest_low_s, overrun_s)
         wait_s = periods.low_until_s(job.begin_s + wait_s) - job.begin_s
     if job.first_downtime < job.end_downtime:
@@ -149,6 +157,6 @@ def _wait_s(config: ControlConfig, job: Record, periods: _LimitPeriods, running_
         spare_s = window.start_s - job.begin_s - running_s
         if spare_s > 0:  # Slurm does not start a job whose wall time reaches into a reservation
             wait_s = min(wait_s, spare_s / 2)
-        elif window.end_s - job.begin_s <= _LONGEST_WAIT_S:
+        elif window.end_s - job.begin_s <= _LONGEST_WAIT_S:  # it may have to wait out the downtime
             wait_s = max(wait_s, window.end_s - job.begin_s)
     return float(min(wait_s, _LONGEST_WAIT_S))

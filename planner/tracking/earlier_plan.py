@@ -2,6 +2,10 @@
 
 The *remainder* (`rest`) is the campaign to be replanned. Its time 0 is `rest.begins_s` in the old campaign. Here `job`
 is a job's index in the old campaign, and `number` is its index in the remainder.
+
+`rest.kept[number]` is that job's old index. `rest.running` has the *attempt* of each running job: its real nodes and
+start, and the end that its old timetable would give it, in the old campaign's time. `rest.retried` lists the jobs that
+failed and run again. In `plan`, every batch job is a job of its own, so `plan.segments[job]` is its only segment.
 """
 
 import math
@@ -46,10 +50,14 @@ def _constraints_of(plan: PlanInForce, rest: Remainder, number: int) -> Running:
     attempt, segment = rest.running[job], plan.segments[job]
     pulses = _pulses_to_come(plan, rest, number)
     first, variants = pulses[0], {pulse.variant for pulse in pulses}
+    # An infinite `min_pulse_s` keeps each job at one clock.
     agent_sets_clocks = campaign.min_pulse_s < math.inf and campaign.jobs.gpus_per_node[number] > 0
     # Replay does not charge for a change of variant at a job's first pulse. So the job must go on in its present
     # variant if a change costs time, and also if no agent is sure to tell it of one.
     keeps_variant = len(segment.curve.strategies) > 1 and (segment.curve.switch_s > 0 or not agent_sets_clocks)
+    # A segment that `is_timed` checkpoints and stops after its planned length, whatever work it has done, so its pulses
+    # must stay as they are. A held point fixes the clock or variant for the rest of the job. `first_variant` fixes only
+    # the variant that it goes on with, for a job that still has changes of variant to come.
     held_point = None
     if len(pulses) == 1 and (segment.is_timed or not agent_sets_clocks):
         held_point = HeldPoint(first.clock_mhz, first.variant)
@@ -67,9 +75,11 @@ def _constraints_of(plan: PlanInForce, rest: Remainder, number: int) -> Running:
 def _pulses_to_come(plan: PlanInForce, rest: Remainder, number: int) -> list[Pulse]:
     """Return the whole slots of pulses in which the old plan would finish the remainder's job `number`."""
     campaign, job = rest.campaign, rest.kept[number]
+    # `continued` moves the pulses onto the remainder's slots and time, and leaves the last one without an end.
     segment = continued(campaign, plan.segments[job], rest.begins_s, is_running=job in rest.running)
     work_s = campaign.jobs.runtime_on(segment.node_type.name).item(number)
     finish_s = segment.done_at_s(segment.start_s, work_s)
+    # Round the finish up to a slot boundary, and keep at least one slot.
     end_s = max(first_slot_from(finish_s, 0, campaign.slot_s) * campaign.slot_s, segment.start_s + campaign.slot_s)
     return segment.pulses_between(segment.start_s, end_s)
 

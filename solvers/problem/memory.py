@@ -61,15 +61,20 @@ def new_scratch(problem: Problem) -> Scratch:
     scan_length = problem.lookahead_slots + longest + 3
     # The size of a bit set of the largest pool's nodes.
     words = int((problem.pools["end_word"] - problem.pools["first_word"]).max())
+    # `params` says how to place the next segment, and `window` is the best one found for it so far.
     return Scratch(
         params=np.zeros(1, records.INSERTION_PARAMS),
         window=np.zeros(1, records.WINDOW),
         scan=np.zeros(scan_length, records.SCAN_SLOT),
-        # A few fixed bit sets of nodes, and then one for each slot of a scan.
+        # FIRST_SUFFIX rows of working bit sets of nodes. Then comes a *suffix* for each slot of a scan: the nodes that
+        # stay free from that slot to a later one, from which those free throughout a sliding window are found.
         masks=np.zeros((records.FIRST_SUFFIX + scan_length, words), np.uint64),
+        # A *step* is a run of slots, as long as the shortest pulse, for which one operating point is chosen.
         steps=np.zeros(longest + 2, records.STEP),
-        # Three figures for each rack of a site, on how one segment warms it.
+        # How one segment warms each rack of its site. The rows are the kelvins for each watt of its GPUs' load, those
+        # that the GPUs already caused when idle, and those of its hosts.
         footprint=np.zeros((3, problem.warming_k_per_w.shape[1])),
+        # Orders the steps while their operating points are chosen by pace.
         heap=np.zeros(longest + 2, records.HEAP_ENTRY),
     )
 
@@ -100,7 +105,9 @@ def new_profile(problem: Problem, machines: Machines, data_capacities: Array) ->
     words = [_as_bit_sets(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
     most_tenants = problem.pools["most_tenants"].max()  # segments that can share a node
     return ResourceProfile(
+        # [node, boundary]: the node's heat at the boundary, and what is taken of it in the slot that starts there.
         cells=np.zeros((len(problem.nodes), slots + 1), records.CELL),
+        # [node, slot, position]: the segments that run on the node.
         tenants=np.zeros((len(problem.nodes), slots, min(most_tenants, len(problem.segments))), np.int32),
         # [demand, slot, word]: bit sets of the nodes with room, pool after pool.
         fits=np.repeat(np.hstack(words)[:, None], slots, axis=1),

@@ -22,6 +22,9 @@ from pulseplan.models.simulation.stepping.wear import add_to_rainflow, close_cyc
 def advance(world: World, config: ControlConfig, states: State, memories: Memory, halt: Array) -> None:
     """Take each run to its end, or until it needs the learned policy. `states` and `memories` change in place.
 
+    Each array of `states` and `memories` has the run as its first axis. The *tokens* are the features of a segment that
+    the policy sees, and the *order* is its answer.
+
     The policy is evaluated outside the compiled code, from `states.tokens`, and the next call needs its action in
     `states.order`. Setting `halt[0]` stops the runs early.
     """
@@ -82,12 +85,16 @@ def _begin(world: World, config: ControlConfig, state: State) -> None:
     run.peak_c = -math.inf
     for index in range(len(state.nodes)):
         node, constants = state.nodes[index], world.nodes[index]
+        # The inlet is the rack's air in the empty cluster, plus the supply air's random drift at time 0 (`drift_k` is
+        # [site, draw in time]), plus the node's own offset. `r_k_per_w` is from air to sink, and `r_fast_k_per_w` from
+        # sink to die.
         air_c = constants.resting_air_c + state.drift_k[constants.site, 0] + node.offset_k
         node.sink_c = air_c + node.r_k_per_w * constants.idle_w + constants.initial_heat_k
         node.die_c = node.sink_c + node.r_fast_k_per_w * constants.idle_w
         # The ageing rate is cached for the temperature `ageing_c`. No die has this one, so the first step computes it.
         node.ageing_c = -math.inf
         add_to_rainflow(world.setting[0], node, state.stacks[index], node.die_c)
+        # `sinks_c` is a ring buffer of the sinks' recent temperatures, for sensors that report late.
         for tick in range(len(state.sinks_c)):
             state.sinks_c[tick, index] = node.sink_c
     for number in range(len(state.segments)):
@@ -115,6 +122,7 @@ def _take_events(world: World, config: ControlConfig, state: State, memory: Memo
 
 def _next_tick(run: Record, setting: Record, tick_s: float) -> int:
     """The next tick to stop at. While the cluster is empty and has cooled, ticks are skipped up to the next slot."""
+    # `changed_s` is when an operating point or a fan last changed, or a segment stopped.
     if run.running_count == 0 and run.now_s > run.changed_s + setting.settling_s:
         next_slot_tick = (run.tick // setting.ticks_per_slot + 1) * setting.ticks_per_slot
         return int(max(int(min(next_slot_tick, min(run.next_start_s, run.failure_s) / tick_s)), run.tick + 1))
@@ -129,9 +137,12 @@ def _step(world: World, config: ControlConfig, state: State, memory: Memory) -> 
     end_s = min(batch.next_end_s(config, state), run.next_start_s, run.failure_s)
     run.is_tick = end_s >= tick_at_s - TOLERANCE
     end_s = tick_at_s if run.is_tick else max(end_s, run.now_s)
+    # The *loads* are the nodes' watts. Leakage makes them depend on temperature, so they then change at every step.
     if run.loads_are_stale or setting.leakage_per_k > 0:
         machine_room.sum_loads(world, config, state, memory)
-    # The hardware lowers clocks until no die would overheat. On the grid, a clock must last until the next tick.
+    # The hardware lowers clocks until no die would overheat. With `on_grid`, segments start and decide only at slot
+    # boundaries, so a clock must last until the next tick. `predict_sinks` stores the sinks' temperatures after the
+    # given time and says whether a die would be too hot. `throttle` says whether it could lower any clock.
     ahead_s = tick_at_s - run.now_s if setting.on_grid else end_s - run.now_s
     while machine_room.predict_sinks(world, config, state, ahead_s) and machine_room.throttle(config, state):
         machine_room.sum_loads(world, config, state, memory)
@@ -167,6 +178,7 @@ def _account(world: World, state: State, step_s: float) -> None:
     run = state.run[0]
     total_w = 0.0
     is_over_cap, is_over_inlet = False, False
+    # `price_factors` is [site, hour]: the random error of the rates, as one factor on both price and carbon intensity.
     hour = min(int(run.now_s / HOUR_S), state.price_factors.shape[1] - 1)
     for index in range(len(state.sites)):
         site, slot = state.sites[index], world.slots[index, run.slot]
