@@ -1,4 +1,8 @@
-"""The registry of solvers: the function of each, and what the pipeline needs to know about it."""
+"""The registry of solvers: the function of each, and what the pipeline needs to know about it.
+
+A solver gives its schedules to `context.incumbent`. `context.default_context` has the options, random generator and
+baselines for the campaign with every lever at its default. *Presolve* drops levers that cannot matter before solving.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -72,7 +76,9 @@ def _population_search(method: portfolio.PopulationMethod, options: set[str], st
 
 
 _GENETIC_OPTIONS = {"crossover_rate", "mutation_rate"}
-_DEVICE_OPTIONS = {"gpu", "scheduler"}
+_DEVICE_OPTIONS = {"gpu", "scheduler"}  # "gpu" stands for `device="gpu"`, and "scheduler" is a Dask scheduler
+# The stages: "packing" breeds and scores packings and assigns their nodes, "decoder" turns genomes into schedules, and
+# "anneal" is the local search.
 _SPECS = (
     _population_search("aco", _DEVICE_OPTIONS | {"evaporation_rate", "knowledge"}, "packing"),
     _search("auto", portfolio.auto, {"gpu"}, "packing"),
@@ -80,9 +86,12 @@ _SPECS = (
     _population_search("ga", _GENETIC_OPTIONS | _DEVICE_OPTIONS, "packing"),
     replace(_population_search("ga-serial", _GENETIC_OPTIONS, "decoder"), is_serial=True),
     _search("milp", milp.solve, set()),
+    # `index` backfills onto the least used and coolest nodes. It raises a fan before the die reaches its limit, so it
+    # needs that lever even where the limit cannot bind.
     SolverSpec("index", rules.index, kept_levers=frozenset({Lever.FANS})),
-    SolverSpec("pulse", rules.pulse),
+    SolverSpec("pulse", rules.pulse),  # backfills, and a thermostat switches each job between two clocks
+    # `rl` runs a learned policy in the simulator. The option "policy" is the argument `weights` of `plan`.
     SolverSpec("rl", _learned, frozenset({"policy"}), (SIMULATOR, "anneal"), follows_rates=True),
-    SolverSpec("split", rules.split),
+    SolverSpec("split", rules.split),  # splits divisible jobs so that the sites finish together, then backfills
 )
 SOLVERS = {spec.name: spec for spec in _SPECS}

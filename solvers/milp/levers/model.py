@@ -1,10 +1,12 @@
 """The time-indexed MILP of some or all jobs, with widths, segments, variants, fans, data and cores.
 
 The *scope* is the jobs, nodes and slots that the model may change. This module joins the parts for jobs, data and
-sites, and adds precedence, the deadlines and the objective.
+sites, and adds precedence, the deadlines and the objective. `scope.windows` maps each of those jobs to the slots that
+it may use, `scope.slots` is the range that covers them all, and `scope.nodes` has a list of nodes for each pool.
 
 A job has one set of variables, `job_var`, or one for each site if it is divisible. The *full* model's scope has every
-job. Of a site's power, `fixed_jobs_w` is the peak with the fixed jobs alone, and the rest is what the scope's jobs add.
+job. A site's power is given by slot. `fixed_jobs_w` is the peak with the fixed jobs alone. What the scope's jobs add is
+`added_mean_w` as a mean over the slot, for energy, and `added_at_start_w` at the slot's first instant, for peak power.
 """
 
 import warnings
@@ -50,6 +52,7 @@ class LeverModel:
         with warnings.catch_warnings(action="ignore", category=PulseplanWarning):
             self._fixed_replay = replay(campaign, with_levels(campaign, self._fixed_jobs_schedule, self._fan_levels))
         self._transfers = Transfers(self.builder, campaign, scope, strict=strict)
+        # `add_job` creates all of a job's variables along with its data transfers, and returns its list of `job_var`.
         self._job_vars = {job: self._transfers.add_job(job) for job in scope.windows}
         self._transfers.add_shared_limits(self._fixed_replay)
         job_vars = [job_var for own in self._job_vars.values() for job_var in own]
