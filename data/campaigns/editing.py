@@ -24,6 +24,7 @@ class CampaignDocument:
     """
 
     def __init__(self, path: Path) -> None:
+        # `origin` holds the file's name for messages, and the folder to which its paths are relative.
         given, self.origin = read_settings(path)
         self.path = Path(self.origin.name)
         self.settings = checked_settings(given, self.origin)

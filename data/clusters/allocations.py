@@ -24,7 +24,8 @@ from pulseplan.models.limits import MAX_WINDOWS
 
 RECURRENCES = ("HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY")  # of several, Slurm takes the first
 
-# The states in which a job holds its nodes, as squeue abbreviates them and in full.
+# The states in which a job holds its nodes, as squeue abbreviates them and in full. A job whose state is not
+# listed has the code "", and counts as holding them.
 _HOLDING_CODES = ("", "R", "CG", "CF", "S", "ST", "SI", "SO", "RS")
 _HOLDING_STATES = ("RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT", "RESIZING")
 _NO_LIMIT_S = 360 * 86_400  # Slurm prints a year from now for what has no end
@@ -92,6 +93,8 @@ def _windows_s(listing: Listing, zone: ZoneInfo | None) -> tuple[Floats, Floats]
             f"{table.source}: it gives no end times; save `scontrol show jobs`, or squeue -o '%i|%T|%N|%e|%b'"
         )
     refuse_incomplete_times(table, "start", "end")
+    # Each time is read as an `earliest_s` and a `latest_s`, which differ only in the repeated hour. `clock.dated` is
+    # False if the columns hold no dates, but at most seconds from some unknown start.
     clock = Clock(table, zone)
     starts, ends = clock.events(Column("start") if "start" in table else None, Column("end"))
     if not clock.dated:
@@ -106,6 +109,7 @@ def _gpus_of_job(gres: str, tres: str, nodes: int) -> float:
     gpus = float(np.fmax(gpus_in_gres(gres), np.ceil(gpus_in_tres(tres) / nodes)))
     if not math.isnan(gpus):
         return gpus
+    # MAY_BE_CUT is a mark at the end of a list that fills its column, and so may have lost its GPUs.
     return 0 if tres and not tres.endswith(MAY_BE_CUT) and not gres.endswith(MAY_BE_CUT) else math.inf
 
 

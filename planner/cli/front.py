@@ -12,7 +12,7 @@ from pulseplan.cli.replay import NOT_VALID
 from pulseplan.cli.terminal import exit_interrupted, progress_line, say
 from pulseplan.solvers.runtime.clock import now_s
 
-_MOST_ROWS = 12
+_MOST_ROWS = 12  # of the table that is printed; front.csv has every point
 
 
 def front(
@@ -38,12 +38,14 @@ def front(
 
     check_time_limit(time_limit)
     campaign = pulseplan.load(campaign_file)
+    # Refuse a folder that the results may not be written to before the search, and not after it.
     Destination(out, "front", campaign.files, overwrite).check(files_in(out))
     with progress_line() as progress:
         found = find_front(
             campaign,
             [name.strip().lower() for name in objectives.split(",")],
             points=points,
+            # The limit is for the whole command, so the time spent so far and a reserve are taken off.
             time_limit=time_for_search_s(time_limit, iterations, len(campaign.jobs), began_s),
             iterations=iterations,
             seed=seed,

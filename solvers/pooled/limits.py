@@ -15,12 +15,13 @@ def heat_can_bind(campaign: Campaign) -> bool:
     """Return whether any schedule could break an inlet or die limit. It errs towards True."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     gpu_w, most_w = _highest_draws_w(campaign)
+    # The least draw is needed too: recirculation may be negative, and then less power warms an inlet more.
     least_w = np.minimum(nodes.host_w, nodes.host_idle_w)
     die_rise_k = physics.die_rise_k(nodes, gpu_w)
     for index, site in enumerate(cluster.sites):
         here = cluster.nodes_in(index)
         rack = nodes.rack[here]
-        _, warming_k = physics.warming_range_k(cluster, index, least_w, most_w)
+        _, warming_k = physics.warming_range_k(cluster, index, least_w, most_w)  # the most, for each rack
         inlet_c = site.supply_c.at(campaign.slot_starts_s).max() + warming_k[rack] + nodes.inlet_offset_c[here]
         if np.any((inlet_c > site.inlet_limit_c) | (inlet_c + die_rise_k[here] > nodes.limit_c[here])):
             return True
@@ -44,6 +45,7 @@ def cap_headrooms_w(campaign: Campaign) -> dict[int, Floats]:
 def _highest_draws_w(campaign: Campaign) -> tuple[Floats, Floats]:
     """For each node, the most that one GPU and that the whole node can draw."""
     nodes = campaign.cluster.nodes
+    # Each app maps the name of a node type that it runs on to its curve, which has a GPU's watts at each clock.
     curves = [campaign.apps[app] for app in set(campaign.jobs.app)]
     by_type_w = [
         np.concatenate([[0], *(curve[node_type.name].gpu_w for curve in curves if node_type.name in curve)]).max()

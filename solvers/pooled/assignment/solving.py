@@ -23,6 +23,7 @@ from pulseplan.solvers.runtime.interface import Stop
 
 def balance_loads(incumbent: PooledIncumbent) -> None:
     """Minimise the makespan of the assignment problem, passing plans and bounds to `incumbent`."""
+    # `reduction` is the campaign as job lengths on groups of interchangeable nodes, and `can_run` is [job, group].
     if not incumbent.reduction.can_run.any(axis=1).all():
         incumbent.prove(math.inf)  # some job can run nowhere within the horizon
     else:
@@ -31,10 +32,11 @@ def balance_loads(incumbent: PooledIncumbent) -> None:
 
 
 class _Search:
-    """The search on one assignment problem. Its times are instants of the problem's `FinishGrid`."""
+    """The search on one assignment problem. Instants are numbered in order of time, so `instant + 1` is the next."""
 
     def __init__(self, incumbent: PooledIncumbent) -> None:
         self.incumbent = incumbent
+        # The time limit is for the LP that gives the dual prices. It is the share allowed for finding a first plan.
         self.problem = MachineAssignment(incumbent.reduction, incumbent.first_plan_stop.remaining_s)
         campaign, problem = incumbent.reduction.campaign, self.problem
         self.deadline_instant = problem.grid.last_by(min(campaign.jobs.deadline_s.min(), campaign.horizon_s))
@@ -89,8 +91,9 @@ class _Search:
         """
         incumbent = self.incumbent
         limit_s = incumbent.stop.remaining_s
-        if incumbent.request.iterations is None:
+        if incumbent.request.iterations is None:  # a search limited by iterations should not depend on the clock
             limit_s = min(limit_s, ASSIGNMENT.core_s)
+        # `problem.group` holds each machine's group of nodes, so its length is the number of machines.
         core = target.core(ASSIGNMENT.core_pairs_per_machine * len(self.problem.group), rng)
         limits = BranchLimits(Stop(limit_s), ASSIGNMENT.core_tree_nodes, int(rng.integers(2**30)))
         self._has_no_solution(core, instant, limits)  # only to offer solutions: an infeasible core proves nothing

@@ -53,7 +53,8 @@ class Runtime(Protocol):
 class Gpu:
     """A `Device` on a GPU. When memory is short it admits a smaller population, and runs fewer tasks at once."""
 
-    # A generation should have one task for each warp: a warp is slow, and more generations gain more than more tasks.
+    # A generation should have this many times `concurrency` tasks, so one for each warp. A warp is slow, so the time
+    # for a second task is better spent on another generation.
     tasks_per_thread = 1
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
@@ -66,6 +67,7 @@ class Gpu:
         self._row_bytes = len(model.segments) * GENE.itemsize
         free_bytes = runtime.free_bytes()
         population_bytes = min(_POPULATION_SHARE * free_bytes, MOST_POPULATION_BYTES)
+        # BYTES_PER_GENE covers a segment's gene in a parent and in a child, and its entry in `positions` (see `run`).
         self.most_rows = int(population_bytes / (BYTES_PER_GENE * len(model.segments)))
         self._most_workspace_bytes = int(_WORKSPACE_SHARE * free_bytes)
         self._workspace = runtime.allocate(0)
@@ -100,13 +102,19 @@ class Gpu:
         """Run the kernel of this name on every task, until `give_up()` is true, and return their outcomes."""
         model, runtime = self._model, self._runtime
         members, hosts, slots = launch.workspace_sizes(model)
-        # A warp's workspace: its segments, their penalties, and a row of slots for each capacity and each host.
+        # A task's *members* are the segments inside its stretch, and these sizes are the most that any task needs.
+        # A warp's workspace has three parts: a record for each member; each member's penalty, which is what it counts
+        # while it is left out; and a row of slots for each host and for each row of `model.capacity` (a pool, a power
+        # cap, a storage or a link).
         rows = len(model.capacity) + hosts
         part_bytes = np.array([MEMBER.itemsize * members, _INT_BYTES * members, _INT_BYTES * rows * slots])
         warps = int(
             np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.concurrency, len(launch.tasks)))
         )
         outcomes = self._upload(launch.new_outcomes())
+        # `candidates` lists the segments that can lie in each stretch. `sought` and `counted_at` give each segment a
+        # slot: the stretch that holds the first tries to place it if it is missing, and the one that holds the second
+        # scores it. `aversion` is the cost that the ants of `aco` add to choices with little pheromone.
         input_arrays = (launch.tasks, launch.candidates, launch.sought, launch.counted_at, launch.aversion)
         # One integer for each gene of the children, where the kernels note its index in their workspace.
         positions = runtime.allocate(len(launch.children) // GENE.itemsize * _INT_BYTES)
