@@ -40,6 +40,7 @@ class BackgroundPower(NamedTuple):
     def warming_k(self, recirculation_k_per_w: Floats) -> Floats:
         """Return how much the background load warms each rack's inlet, by [slot, rack].
 
+        `recirculation_k_per_w` is by [rack whose inlet warms, rack that draws the power].
         Without any background load the result takes no memory.
         """
         if not len(self.racks):
@@ -49,6 +50,7 @@ class BackgroundPower(NamedTuple):
 
 def slots_touched(start_s: float, end_s: float, slot_s: float, slots: int) -> tuple[int, int]:
     """Return the first slot that a window touches and the slot after its last, clipped to the horizon."""
+    # The tolerance keeps a window that passes a slot boundary only by a rounding error out of the slot beyond it.
     bounds = np.floor((start_s + TOLERANCE) / slot_s), np.ceil((end_s - TOLERANCE) / slot_s)
     first, end = (int(min(max(bound, 0), slots)) for bound in bounds)
     return first, end

@@ -28,8 +28,9 @@ def solve_keeping_reserves(task: Task, stop: Stop) -> Outcome:
     campaign = task.campaign
     if Lever.WALL_TIME not in campaign.levers:
         return solve(task, stop)
-    # `task.allowed_s` has, by job, a run time that its reserve must not forbid. `compile_kernels` gives False only if
-    # Ctrl-C came first.
+    # `task.allowed_s` has, by job, a run time that its reserve must not forbid; replanning sets it from the earlier
+    # plan. Finding the reserves takes a backfilling at the top clock. `compile_kernels` gives False only if Ctrl-C came
+    # first, and the backfilling then runs as plain Python instead of waiting to be compiled.
     reserves, schedules = find_reserves(campaign, task.allowed_s, compile_here=task.compile_kernels())
     if not reserves:
         return solve(task, stop)

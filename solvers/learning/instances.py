@@ -1,6 +1,7 @@
 """Synthetic training instances for the policy: random jobs, clock curves, nodes and prices.
 
-The ranges of the draws are meant to span real GPUs and tariffs, so that one policy serves every campaign.
+The ranges of the draws are meant to span real GPUs and tariffs, so that one policy serves every campaign. The
+*policy* is the rule by which the `learned` controller chooses clocks, and an *episode* is one simulated training run.
 """
 
 import math
@@ -60,6 +61,7 @@ def training_instance(rng: np.random.Generator) -> Scenario:
         other_columns=pd.DataFrame(),
     )
     cluster = _cluster(rng, clocks_mhz, idle_w, most_host_extra_w, horizon_s)
+    # The objective is the cost, and "soft" deadlines let a schedule with a late job be valid.
     campaign = Campaign(datetime(2025, 1, 1, tzinfo=UTC), _SLOT_S, horizon_s, "cost", "soft", cluster, apps, jobs)
 
     # The plan runs each job on the one node, from its release, in one pulse at the lowest clock.
@@ -68,12 +70,16 @@ def training_instance(rng: np.random.Generator) -> Scenario:
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
     expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
     options = ControlOptions(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds
+    # The errors that happen are of the sizes that the controller expects, and jobs tell it how far they are.
     scenario = Scenario(campaign, replay(campaign, plan), options, expected, reports_progress=True)
     # The plan is only there to place the jobs, so its low clock must not move their due times.
     # Until `free_s` a job delays no other, and until `due_s` it makes no job late.
+    # `scenario.config` is what the controller is told.
     for name in ("free_s", "due_s", "deadline_s"):
         scenario.config.jobs[name] = jobs.deadline_s
-    scenario.world.setting["horizon_s"] = 0  # an episode ends with its job
+    # `scenario.world` is what the simulator reads. A run lasts at least until its `horizon_s`, so with 0 an episode
+    # ends with its job.
+    scenario.world.setting["horizon_s"] = 0
     return scenario
 
 
@@ -83,20 +89,21 @@ def _cluster(
     """Draw a cluster of one node, with its cooling, its air and its prices. It has no power cap."""
     figures = {
         "gpu_idle_w": idle_w,
-        "host_w": 300 + most_host_extra_w * rng.random(),
+        "host_w": 300 + most_host_extra_w * rng.random(),  # while any job runs on the node
         "host_idle_w": 300,
-        "r_fast_k_per_w": 0.035,
-        "r_k_per_w": rng.uniform(0.05, 0.11),
-        "tau_s": rng.uniform(30, 90),
-        "limit_c": 80,
-        "inlet_offset_c": 0,
-        "initial_heat_k": 0,
+        "r_fast_k_per_w": 0.035,  # the thermal resistance from a GPU's die to its sink
+        "r_k_per_w": rng.uniform(0.05, 0.11),  # the thermal resistance from the sink to the inlet air
+        "tau_s": rng.uniform(30, 90),  # the sink's time constant
+        "limit_c": 80,  # of the die
+        "inlet_offset_c": 0,  # what the node's place adds to its inlet
+        "initial_heat_k": 0,  # how much warmer than in the empty cluster the sink starts
     }
     columns = {name: np.full(1, float(figure)) for name, figure in figures.items()}
-    first = np.zeros(1, np.int64)
+    first = np.zeros(1, np.int64)  # a column with index 0: the only site, rack and node type
     node = Nodes(("node",), site=first, rack=first, type=first, gpus=first + _GPUS, **columns)
     supply_c = Signal.constant(rng.uniform(18, 30))
     no_cap_w = Signal.constant(np.inf)
+    # The 1 by 1 matrix of zeros means no recirculation, and `np.inf` no limit on the inlet temperature.
     site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, supply_c, no_cap_w, price_per_kwh=_prices(rng, horizon_s))
     return Cluster((NodeType("gpu", _GPUS, clocks_mhz),), (site,), node)
 

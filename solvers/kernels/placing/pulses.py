@@ -11,7 +11,8 @@ A step lasts `span` slots, and other segments pay for its host in the first `hos
 at the present pace, and its `point` that of the best pulses so far.
 
 A step's `tariff` is the mean over its slots, and `changed_at` counts the upgrades, over all steps, up to its own latest
-one. An *upgrade* moves one step to a faster point. A point's `gpu_w` is the watts of one GPU.
+one. An *upgrade* moves one step to a faster point. A point's `gpu_w` is the watts of one GPU. A mode's points
+are adjacent in `points`, in order of rising power, so a limit on heat or power cuts off the end of their range.
 """
 
 import math

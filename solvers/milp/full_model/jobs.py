@@ -6,6 +6,10 @@ An *allocation* is one way to place a job: a mode, and a number of nodes from ea
 An allocation's tables are [slot, level], with rows counted from its `earliest` slot. `usable_share` is how much of a
 slot the limits let the job use. `windows.least_share` and `most_share` bound the share that it uses if it ends there.
 `jobs` may be several interchangeable ones, and the variables then count them instead of being binary.
+
+`windows.each` lists an allocation's possible windows, with `first` and `last` as rows of its tables. A window's own
+`least_cost` and `least_share` are lower bounds on the job's cost in it and on the share that it uses of the last slot.
+`builder.integer(name, index, most)` makes a variable from 0 to `most`, which is binary if `most` is left out.
 """
 
 import math
@@ -142,6 +146,7 @@ def work_is_done(builder: ModelBuilder, choice: Choice, slot_s: float) -> None:
     speed = choice.allocation.mode.speed.tolist()
     done = total(speed[step.level] * step.share for step in choice.steps)
     forgiven = 2 * TOLERANCE / slot_s * max(speed) * len(choice.allocation.jobs)
+    # The triple is (lower bound, expression, upper bound): the work may fall short by `forgiven`, but not run over.
     builder.require("work", (-forgiven, done - mode.work_slots * total(choice.windows.values()), 0))
 
 

@@ -49,7 +49,7 @@ class Individual:
     """A genome with its fitness, each segment's cost contribution, and which segments are late or unplaced."""
 
     def __init__(self, genome: Array) -> None:
-        self.genome = genome.copy()
+        self.genome = genome.copy()  # [segment, gene]
         self.is_faulty = np.zeros(len(genome), bool)
         self.contributions = np.zeros(len(genome))
         self.fitness = Fitness()
@@ -84,6 +84,8 @@ class Serial:
         """Run one generation. Its random numbers depend only on the seed and the generation's number."""
         self.generation += 1
         before = self.best
+        # The children are bred in batches of `offspring`. Each batch joins the parents at once, since a small
+        # population improves faster that way.
         offspring = math.ceil(self.size / SERIAL.batches)
         with seeded(f"{self.seed} {self.generation}"):
             for _ in range(0, self.size, offspring):
