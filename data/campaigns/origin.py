@@ -64,6 +64,7 @@ class Origin:
 
     def _explain(self, problem: ErrorDetails) -> InputError:
         context, given = problem.get("ctx", {}), problem["input"]
+        # `Section` raises this type of error itself, with the key and a suggested fix in the context.
         if problem["type"] == "unknown_key":
             return self.error(_key(*problem["loc"], context["key"]), "this key is unknown here", context["fix"])
         key = _key(*problem["loc"])

@@ -36,8 +36,10 @@ def reset(estimate: Record, reading: Record, job: Record, tuning: Record) -> Non
     """Reset a node's estimate and readings. Until it has seen how the sink moves, it expects the worst air."""
     estimate.sink_c = estimate.inlet_c = math.nan
     # `warm_air_c` is the warmest inlet that the plan expects. A sink of NaN means that there is no estimate yet.
+    # `thermal_error_k` is the most by which the thermal model is expected to be wrong.
     estimate.air_c = job.warm_air_c + tuning.thermal_error_k
     estimate.die_at_s = estimate.surface_at_s = reading.die_at_s = reading.inlet_at_s = reading.surface_at_s = -math.inf
+    # `raised_fan` is the fan level that the controller asks for, and `fan` the higher of that and the planned level.
     estimate.fan = estimate.raised_fan = 0
 
 

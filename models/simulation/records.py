@@ -45,7 +45,11 @@ def ranges(name: str, sizes: Sequence[int]) -> dict[str, Any]:
 
 
 def new_memory(config: ControlConfig, runs: int) -> Memory:
-    """Make the controllers' blank state, with a leading axis for `runs` simulated executions of the plan."""
+    """Make the controllers' blank state, with a leading axis for `runs` simulated executions of the plan.
+
+    Each job has its controller's state, and the last PAST_PULSES pulses that the learned policy chose. Each allocation,
+    which is one job's use of one node, has an estimate of the node's temperatures and the latest sensor readings.
+    """
     jobs, allocations = (runs, len(config.jobs)), (runs, len(config.allocations))
     return Memory(
         records(CONTROL_STATE, jobs),

@@ -66,6 +66,7 @@ def pairs(items: list[str] | None, flag: str, *, allow_empty: bool = False) -> d
 
 def signal_files(items: list[str] | None) -> str | dict[str, str] | None:
     """Parse --signals into a single file, a file for each site, or None if the option is absent."""
+    # A single item with "=" is SITE=FILE, unless a file of that very name exists.
     if items and len(items) == 1 and ("=" not in items[0] or Path(items[0]).exists()):
         return items[0]
     return pairs(items, "--signals") or None

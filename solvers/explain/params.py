@@ -39,11 +39,12 @@ class LatenessParams:
     proof_share: float = 0.6  # of the time, for proofs; the rest is for examining the plan
     alone_share: float = 0.5  # of the time for proofs, for those about single jobs
     alone_cells: float = 8e7  # for the proofs about single jobs
-    overload_cells: float = 3e7  # for each of the three kinds of overload
+    overload_cells: float = 3e7  # for each kind of overload: of GPUs, of jobs that do not fit side by side, of energy
     examining_cells: float = 1e8  # for examining the plan
     cells_per_call: int = 3000  # added to each piece of work, for the overhead of a few numpy calls
     air_levels: int = 12  # the slots' inlet temperatures are rounded down to at most this many values
-    hull_lines: int = 6  # the lines that are kept of each lower hull of power against speed
+    # A job's watts at any speed are bounded from below by the lines of the lower convex hull of its operating points.
+    hull_lines: int = 6  # how many of those lines are kept; any subset is still a bound
     examined_points: int = 6  # operating points tried for each mode of a late job
 
 
@@ -64,7 +65,8 @@ class WorthParams:
 
     most_moves_per_job: int = 200
     least_moves_per_job: float = 0.25  # with fewer, there is no estimate
-    moves_per_iteration: float = 1 / 16  # for each job, under a budget of iterations
+    # Under a budget of iterations, a descent makes at most iterations * jobs * this many moves.
+    moves_per_iteration: float = 1 / 16
     least_counted_jobs: int = 1000  # a smaller campaign gets as many moves for an iteration as one of this size
     rounds_per_pass: int = 4  # this many rounds of a descent make about one move for each job
     least_round_moves: int = 60

@@ -39,12 +39,14 @@ class TrainingParams:
     gae_lambda: float = 0.8
     entropy_weight: float = 0.003
 
-    instances_per_step: float = 0.002  # a longer training draws on more scenarios
+    # The number of training instances is this times the training's total steps, clipped to `instances_range`.
+    instances_per_step: float = 0.002
     instances_range: tuple[int, int] = (16, 600)
 
     validations: int = 20  # in one training, at most
     least_rollouts_per_validation: int = 4
-    steps_per_validation_episode: int = 1000  # a longer training validates on more jobs
+    # A validation has one episode for every this many of the training's total steps, clipped to the range below.
+    steps_per_validation_episode: int = 1000
     validation_episodes_range: tuple[int, int] = (64, 400)
     episodes_per_instance: int = 8  # of the validation set
 

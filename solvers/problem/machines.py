@@ -74,6 +74,7 @@ def compile_machines(campaign: Campaign) -> Machines:
         spare_w[index] = physics.empty_headroom_w(campaign, index)
         drop_k[racks], rise_k[racks] = physics.warming_range_k(cluster, index, np.zeros(len(nodes)), full_w)
 
+    # A node's inlet is its rack's air plus `inlet_offset_c`, which its place adds.
     idle_ceiling_c = nodes.limit_c - nodes.inlet_offset_c - physics.die_rise_k(nodes, nodes.gpu_idle_w)
     typical_air_c = inlet_c.mean(axis=0) + _TYPICAL_LOAD * rise_k
     sustainable_w = physics.sustainable_w(physics.die_k_per_w(nodes), idle_ceiling_c - typical_air_c[rack])
@@ -81,14 +82,14 @@ def compile_machines(campaign: Campaign) -> Machines:
 
     compiled = np.zeros(len(nodes), NODE)
     compiled["gpu_idle_w"] = nodes.gpu_idle_w
-    compiled["host_extra_w"] = nodes.host_extra_w
+    compiled["host_extra_w"] = nodes.host_extra_w  # what the host draws above idle while a job runs
     has_gpus = nodes.gpus > 0  # a node without any has no die to heat
     compiled["r_fast_k_per_w"] = np.where(has_gpus, nodes.r_fast_k_per_w, 0.0)
     compiled["r_k_per_w"] = np.where(has_gpus, nodes.r_k_per_w, 0.0)
     compiled["decay"] = physics.sink_decay(campaign.slot_s, nodes.tau_s)
     compiled["idle_ceiling_c"] = idle_ceiling_c
     compiled["rack"] = rack
-    # On a node without GPUs, the cores stand in for them.
+    # `capacity` has a column for each resource. On a node without GPUs, the cores stand in for them.
     compiled["capacity"][:, GPUS] = np.where(has_gpus, nodes.gpus, cluster.node_cores)
     compiled = compiled[order]
     # Backfilling takes nodes in the campaign's order, and not coolest first. So a pool's k-th record also holds the
@@ -155,6 +156,7 @@ def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tupl
     np.minimum.at(rows[INLET_CEILING_C], nodes["rack"], inlet_ceiling_c)
     np.minimum.at(racks["idle_ceiling_c"], nodes["rack"], nodes["idle_ceiling_c"])
     sizes = np.bincount(nodes["rack"], minlength=len(racks))
+    # A rack's nodes are this range of `Machines.rack_members`.
     racks["end_member"] = sizes.cumsum()
     racks["first_member"] = racks["end_member"] - sizes
     return racks, rows

@@ -28,7 +28,7 @@ class Script(NamedTuple):
     request: Request  # what its directives ask of the batch system
     comments: Comments  # what it tells the planner
     runtime_s: float  # from its comments, or else its time limit
-    has_ignored_directives: bool
+    has_ignored_directives: bool  # whether a line looks like a directive, but is misplaced or oddly spaced
 
     @property
     def tasks(self) -> tuple[int | None, ...]:

@@ -32,6 +32,7 @@ def time_limits_s(
     except InputError as error:
         warnings.warn(f"{error} (the time limits are left out)", PulseplanWarning, stacklevel=2)
         return none
+    # Plain numbers are unclear if the header states no unit, in which case `unit_s` is None.
     if column.unit_s is None and is_numeric(table, column.name) and (limits_s > 0).any():
         warnings.warn(
             f"{table.source}: the time limits are left out, since {column.name} may be in minutes or in seconds; "
@@ -44,5 +45,6 @@ def time_limits_s(
 
 
 def _read_s(table: Table, column: Column, minutes_first: bool) -> Floats:
-    whole = ("" if cell.endswith("+") else cell for cell in labels(table, column.name))  # sacct cuts cells with a plus
+    # Slurm's sacct ends a cell with a plus if it had to cut it short. Such a cell is blanked, and so gives no limit.
+    whole = ("" if cell.endswith("+") else cell for cell in labels(table, column.name))
     return durations_s(table.with_text(column.name, whole), column, minutes_first=minutes_first)
