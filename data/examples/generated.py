@@ -65,6 +65,7 @@ def generate(
         raise InputError(f"apps is {apps!r}; use one of {', '.join(_APPS)}")
     rng = np.random.default_rng(seed)
     table = _jobs(rng, jobs, nodes, load, slack).assign(app=rng.choice(_APPS[apps], jobs))
+    # How long the jobs would fill the whole cluster, with a slot more for each since starts fall on slot boundaries.
     busy_s = (table["runtime_s"] + _SLOT_S) @ table["nodes"] / nodes
     # The horizon covers every deadline and twice the total work, with two of the longest jobs to spare.
     hours = math.ceil(max(table["deadline_s"].max(), 2 * busy_s) / _HOUR_S + 2 * table["runtime_s"].max() / _HOUR_S)

@@ -6,6 +6,10 @@
 - A *stretch* is a node's consecutive intervals with the same stays and fan level, and so with constant load.
 
 The load is stored by stretch, so its size grows with the schedule and not with events times nodes.
+
+A `Ranges(first, end, size)` holds ranges `first <= position < end` among `size` intervals or stretches. For each
+position, `spread_sum` adds the values of the ranges that cover it, and `spread_argmax` gives the index of the covering
+range with the greatest value, or -1 if none covers it.
 """
 
 from collections.abc import Iterator
@@ -88,7 +92,10 @@ def site_loads(campaign: Campaign, draws: list[PowerDraw], plant: Plant) -> Iter
 
 
 def _stays(campaign: Campaign, draws: list[PowerDraw], horizon_s: float) -> Stays:
-    """One stay for each node of each draw, cut off at both ends of the horizon."""
+    """One stay for each node of each draw, cut off at both ends of the horizon.
+
+    A *draw* is the part of a pulse in which its job runs, so it ends early if the job finishes within the pulse.
+    """
     draw = np.repeat(np.arange(len(draws)), np.array([len(each.nodes) for each in draws], dtype=np.int64))
     job = np.array([each.job for each in draws], dtype=np.int64)[draw]
     return Stays(
@@ -126,6 +133,7 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
         origins + events - 1,  # the horizon
     ]
     keys, stretch = np.unique(np.concatenate(groups), return_inverse=True)
+    # By group: the stretch that begins as each stay arrives and departs, and as each fan is raised and lowered.
     arrived, departed, raised, lowered, *_ = np.split(stretch, np.cumsum([len(group) for group in groups]))
     stay_stretches = Ranges(arrived, departed, len(keys))
     stretches = _stretches(campaign, keys // events, keys % events, stays, stay_stretches)

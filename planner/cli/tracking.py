@@ -137,6 +137,7 @@ def replan(
     if submitted:
         scripts = "".join(f"\n  {shlex.quote(str(path))}" for path in paths if path.suffix == ".sh")
         written += f" To apply the difference, run:\n{scripts}"
+        # Linked sites have a submit script each, and the last path is then the timetable of transfers between them.
         if result.campaign.cluster.links:
             written += f"\n\nRun each at its own site. From the new start on, move the data as {paths[-1]} has it."
     parts = [
@@ -213,7 +214,10 @@ def _describe(found: "Audit") -> str:
 
 
 def _describe_totals(figures: dict[str, Any]) -> list[str]:
-    """Return the lines on energy, cost and carbon, from an audit's summary."""
+    """Return the lines on energy, cost and carbon, from an audit's summary.
+
+    Its `caveats` are the reasons why the totals do not compare, such as jobs that are still to run or were added later.
+    """
     lines = ["Above the empty cluster, for all that ran and all that was planned:", *_table(figures["totals"])]
     if figures["caveats"]:
         lines += ["  These differences are no saving or loss:", *(f"    {each}" for each in figures["caveats"])]

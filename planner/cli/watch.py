@@ -88,6 +88,7 @@ def watch(
 
 
 def _print_round(found: "Round") -> None:
+    """Print a round's outcome and the first of its `drift`: a sentence for each way in which things left the plan."""
     scripts = " and ".join(shlex.quote(str(script)) for script in found.scripts)
     text = {
         "steady": "Nothing to replan.",

@@ -1,7 +1,8 @@
 """Turning a packing into a schedule: real nodes, and pulses within the thermal limits.
 
 A packing has one *gene* for each segment: its mode, its window and, if it shares a node, its host. A *period* is an
-unbroken time in which a host is on, so all its segments must get the same nodes.
+unbroken time in which a host is on, so all its segments must get the same nodes. A window's `start` is its first
+slot, and its `end` is the slot after its last.
 
 `give_up()` is true once the work must be cut short. The mode of a missing segment is NONE, and a segment `is_placeable`
 if it has any window at all. A segment *fails* if its window finds no nodes that keep the limits.
@@ -41,6 +42,7 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
     best = None
     priorities = np.zeros(len(genes), np.int64)
     blamed = np.zeros(0, np.int64)
+    # With many segments missing anyway, a few failures hardly matter, so one attempt is enough.
     misses_many = ((genes["mode"] == NONE) & model.is_placeable).sum() > DECODING.few_missing
     for attempt in range(1 if misses_many else DECODING.attempts):
         placed, failed = place_on_nodes(model, genes, priorities, give_up)
@@ -84,9 +86,13 @@ def place_on_nodes(
     # Once the nodes are given, a last pass chooses the pulses again, so that segments use the headroom that is left.
     # It takes them by `size`, which is a segment's typical cost, largest first.
     by_size = numbers[np.argsort(-model.arrays.segments["size"][numbers], kind="stable")]
+    # The last array is `has_failed`, by segment, which `assign_nodes` fills in.
     windows = PackedWindows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
     placed = instance.new_placements()
+    # `assign_nodes` writes the schedule into the resource profile and `placed`. The copy is where it saves a segment's
+    # pulses while it tries others, and the scratch is its working memory.
     work = (instance.new_profile(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
+    # It runs on one other thread, so that this one can watch `give_up()` and halt it.
     run_on_threads([partial(assign_nodes, problem, *work, model.table, windows)], 1, give_up)
     return placed, np.flatnonzero(windows.has_failed)
 
@@ -95,6 +101,9 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     """Join the overlapping windows on each host into periods.
 
     Returns each segment's period or NONE, the PERIOD records, and the start of each segment's period or else its own.
+    The first segment of a period to be placed chooses the nodes for all of them. So a record has the period's `end`,
+    until which those nodes must be vacant, and `load_w`, the highest watts of a GPU among its segments, which they must
+    be cool enough for. Its `holder` will be a segment that has been given the nodes.
     """
     hosted = np.flatnonzero(genes["host"] != NONE)
     hosted = hosted[np.lexsort((genes["start"][hosted], genes["host"][hosted]))]
@@ -110,8 +119,9 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     starts[hosted] = hosted_genes["start"][is_first][period_of[hosted]]
     periods = np.zeros(is_first.sum(), PERIOD)
     periods["holder"] = NONE  # no segment has chosen the period's nodes yet
-    # `model.load_w` has the watts of a GPU. From a mode's `power_at` on it has two for each length of window, and the
-    # second is for one that ends at the due time, and so may have to run faster.
+    # `model.load_w` has the least watts of a GPU that a window needs. From a mode's `power_at` on it has two for each
+    # length of window, and the second is for one that ends at the due time (`due_end`), and so may have to run faster.
+    # `window_numbers` gives each window's index among its segment's starts, and among its mode's lengths.
     _, length_indices = model.window_numbers(genes)
     power_entries = model.arrays.modes["power_at"][hosted_genes["mode"]] + 2 * length_indices[hosted]
     power_entries += hosted_genes["end"] == model.arrays.segments["due_end"][hosted]

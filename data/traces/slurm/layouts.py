@@ -51,6 +51,7 @@ def sacct_table(text: str, source: Source) -> Table:
     """Split sacct's output into a table under its field names. sacct quotes nothing, so a CSV reader cannot do this."""
     lines = text.split("\n")
     header = find_header(lines)
+    # `source.columns` is the user's --columns, in which a name may carry a width as in sacct's --format: JobName%30.
     names = header.names if header else [name.partition("%")[0] for name in source.columns]
     rows = list(_split(lines, header, [name.lower() for name in names], source))
     columns = {name: texts_of(cells[at].strip() for _, cells in rows) for at, name in enumerate(names) if name}
@@ -58,6 +59,7 @@ def sacct_table(text: str, source: Source) -> Table:
 
 
 def _split(lines: list[str], header: Header | None, names: list[str], source: Source) -> Iterator[Row]:
+    """Return each row's line number, from 1, and its cells. Lines that are sacct's own messages are left out."""
     body = [(number, line) for number, line in enumerate(lines, start=1) if not line.startswith("sacct: ")]
     if header is None:
         return _split_headerless(body, names, source)
@@ -117,6 +119,7 @@ def _split_fixed(body: Iterable[tuple[int, str]], names: list[str], rule: str, s
         if not line.strip():
             continue
         words = _WORD.findall(line)
+        # An id with a dot, such as 123.batch, is a step of a job. Its blank cells leave it with too few words.
         if names[0] in IDS and "." in words[0] and len(words) < len(names):
             words = [words[0], *[""] * (len(names) - 1)]  # of a step, only the id matters
         # Words serve where there is no rule, or where pasting has squeezed the blanks.

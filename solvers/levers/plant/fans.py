@@ -90,12 +90,15 @@ def _top_gpu_w(campaign: Campaign) -> Floats:
     top_w = np.zeros(len(nodes))
     for index, node_type in enumerate(campaign.cluster.node_types):
         curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
+        # `strategies` has the default curve as well as its variants.
         variants = [each for curve in curves for each in curve.strategies.values()]
         top_w[nodes.type == index] = max((each.gpu_w.max() for each in variants), default=0)
     return top_w
 
 
 def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
+    """Estimate each node's inlet temperature, under the mean supply air and with every node at the typical load."""
+    # `host_extra_w` is what a host draws above idle while a job runs on it.
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     node_w = nodes.idle_w + _TYPICAL_LOAD * physics.added_node_w(
         nodes.gpus, top_w, nodes.gpu_idle_w, nodes.host_extra_w
