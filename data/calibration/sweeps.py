@@ -35,11 +35,14 @@ def read_sweep(path: Path, mapping: Mapping[str, str]) -> dict[str, pd.DataFrame
         table = _tuner_cache(path)
     else:
         table = read_table(path, expected=EXPECTED_HEADERS, labels=APP_HEADERS, max_rows=_MOST_ROWS)
+    # The header of each field that the table has: `clock`, `runtime` or `speed`, `power` or `energy`, and perhaps
+    # `app` and `memory_clock`.
     columns = find_sweep_columns(table, mapping)
     rows = _measured(table, columns)
     # Without a column of apps, the one app is named after the file.
     rows["app"] = table.text(columns["app"]) if "app" in columns else path.name.split(".")[0]
     parts = [table.text(name, blank="") for name in _PARTS if name in table]
+    # A part is named by its cells in all the columns of parts. Without such columns, the whole run is one part.
     rows["part"] = list(map(str, zip(*parts, strict=True))) if parts else ""
     if "memory_clock" in columns and len(set(table.text(columns["memory_clock"]))) > 1:
         raise InputError(f"{path}: the memory clock varies too; keep the rows of the one that your GPUs run at")

@@ -46,6 +46,7 @@ def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: 
         return (instants.tz_convert(zone or UTC).tz_localize(None) - pd.Timestamp(0)) % season
 
     typical = history.reindex(recent, method="ffill").groupby(phase(recent)).mean()
+    # The nearest phase is taken, since a step that does not divide the season gives phases that `recent` lacks.
     values = typical.reindex(phase(ahead), method="nearest").to_numpy()
     return pd.Series(np.round(values, 10), ahead)
 

@@ -99,6 +99,7 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
                 follows |= {other for _, other in used[:reused]}
                 last_on[node, unit] = used[reused:] + [(segment.finish_s, number)] * taken
         # A later segment needs the one before it. A job's first needs the last segments of all its predecessors.
+        # `segments` lists a job's segments in a row, so the one before it is `number - 1`.
         needs = (
             [number - 1]
             if segment.number

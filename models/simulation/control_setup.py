@@ -42,10 +42,11 @@ from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
 _TICKS_PER_TAU = 3  # decisions within the shortest time constant of a sink
 _TICK_RANGE_S = (1.0, 30.0)  # the range to which that tick is clipped
-_LIKELY_GUARD_K = 2.0  # what a controller keeps back of the limit
+_LIKELY_GUARD_K = 2.0  # how far below the die's temperature limit a controller is likely to stay
 _HORIZONS = 2  # jobs may overrun, so the signals are read for this many times the horizon
 _LEAKAGE_MARGIN = 1.2  # a safety factor on the leakage that is expected at the temperature limit
-_OVERRUN_SHARE, _OVERRUN_S = 0.5, 3600  # a job expects the air until this share of its length, and this, past its end
+# A job may overrun. So its warmest inlet air is sought past its planned finish, by a share of its length plus a time.
+_OVERRUN_SHARE, _OVERRUN_S = 0.5, 3600
 
 
 class ControlSetup(NamedTuple):
@@ -115,6 +116,7 @@ def control_setup_of(
     )
 
     # The remaining fields of the jobs depend on the rest of the configuration, and are filled in in place.
+    # `host_w` is a part of the job's claim, so it gets the same allowance for leakage.
     jobs["host_w"] *= tuning[0].watts_factor
     jobs["sustainable_speed"] = [_sustainable_speed(config, job) for job in jobs]
     _find_drops(jobs, drops, first_drops)
@@ -161,6 +163,8 @@ def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
         runtime_error=expected.runtime_error,
         thermal_error_k=expected.thermal_error_k + expected.inlet_drift_k,
         sensor_noise_k=expected.sensor_noise_k,
+        # A hot die leaks more power than its app's table says, which holds at LEAKAGE_FROM_C. This factor on a job's
+        # watts allows for the leakage at the highest temperature limit.
         watts_factor=1 + _LEAKAGE_MARGIN * expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0),
         controller=options.controller,
         has_inlet_probe=options.has_probes,
@@ -193,7 +197,8 @@ def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     gpus = campaign.jobs.gpus_per_node.item(batch_job.job)
     offered = points_of(segment.curve(campaign), node_type, gpus, campaign.jobs.extras_of(batch_job.job))
     # `cpu_w` is what the job's cores draw on one node, and `host_extra_w` what a host draws above idle while in use.
-    # The watts above idle. A job that shares its hosts is charged for its share, but claims them whole.
+    # `chips_w` (by point) and `hosts_w` are the whole job's watts above idle. A job that shares its hosts is charged
+    # for its share of them, but claims them whole.
     chips_w = len(members) * (gpus * offered.gpu_w + offered.cpu_w) - gpus * nodes.gpu_idle_w[members].sum()
     hosts_w = float(nodes.host_extra_w[members].sum())
     share = _node_share(campaign, batch_job)
@@ -274,10 +279,14 @@ def _set_heat(
     supply_c: Floats,
     options: ControlOptions,
 ) -> None:
-    """Fill in the air that a job must expect, and the point that it keeps if it outlasts its planned pulses.
+    """Fill in the job's `warm_air_c`, `surge_k` and `overrun_point`.
 
-    That point is the fastest of its last variant that its nodes can sustain, up to the highest planned clock, or else
-    the variant's lowest. Going up to that clock keeps a late start from making the run longer.
+    `warm_air_c` is the warmest inlet that the plan has in its site around its run, and `surge_k` the sharpest rise.
+
+    `overrun_point` is the point that it keeps if it outlasts its planned pulses. That is the fastest of its last
+    variant that its nodes can sustain, up to the highest planned clock, or else the variant's lowest. Pulses are tied
+    to the time of day, so a job that starts late misses its first ones. It makes up that work at this point, which is
+    why the ceiling is the highest planned clock and not the last.
     """
     nodes, members = campaign.cluster.nodes, np.array(batch_job.segment.nodes)
     later_s = job.finish_s + batch_job.segment.length_s * _OVERRUN_SHARE + _OVERRUN_S
@@ -310,11 +319,13 @@ def _allocations(
         layout.NODE_ALLOCATION,
         len(node),
         node=node,
+        # The thermal resistances from sink to air and from die to sink, the sink's time constant and the die's limit.
         **{name: getattr(nodes, name)[node] for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s", "limit_c")},
         **{name: ends[nodes.type[node]] for name, ends in fan_ranges.items()},
         idle_w=nodes.gpu_idle_w[node],
         tick_decay=physics.sink_decay(tick_s, nodes.tau_s[node]),
         above_supply_k=np.concatenate([most_above_supply_k(campaign, site, loads) for site in sites])[node],
+        # Where no job has warmed the sink yet, the controller may assume that it begins at its idle temperature.
         starts_cold=is_first & (nodes.initial_heat_k[node] <= 0),
         is_shared=np.repeat(is_shared, [len(batch_job.nodes) for batch_job in batch_jobs]),
     )
@@ -323,7 +334,11 @@ def _allocations(
 def _node_loads(
     campaign: Campaign, batch_jobs: Sequence[BatchJob], points: Sequence[Array], watts_factor: float, fan_w: float
 ) -> NodeLoads:
-    """What jobs can add to each node, as if it were full of its most power-hungry job at the highest fan level."""
+    """What jobs can add to each node, as if it were full of its most power-hungry job at the highest fan level.
+
+    Both results are upper bounds over the jobs that use the node: `top_w` at their highest clocks, and `least_w` at
+    their lowest. They tell which shared limits the jobs can reach, and which they can pass even when slowed down.
+    """
     top_w, least_w = np.zeros((2, len(campaign.cluster.nodes)))
     has_cpu_jobs = not campaign.jobs.gpus_per_node.all()  # jobs without GPUs may run beside one that has them all
     for batch_job, own in zip(batch_jobs, points, strict=True):
@@ -396,7 +411,11 @@ def _tariff(campaign: Campaign, load: SiteLoad) -> Floats:
 
 
 def _sustainable_speed(config: ControlConfig, job: Record) -> float:
-    """The speed of the fastest clock that heat is likely to allow for good, and at least nearly the planned one."""
+    """The speed of the fastest point that heat is likely to allow indefinitely.
+
+    Controllers estimate the time that a job still needs from it. It is never below the plan's mean speed, less the
+    share TIME_RESERVE, which is their safety margin on that time.
+    """
     allocations = config.allocations[job.first_allocation : job.end_allocation]
     points = config.points[job.first_point : job.end_point]
     headroom_k = allocations["limit_c"] - job.warm_air_c - config.tuning[0].thermal_error_k - _LIKELY_GUARD_K

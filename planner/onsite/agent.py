@@ -109,6 +109,7 @@ def run_leader(options: AgentOptions, command: list[str]) -> int:
             return _SIGNALLED + signals.ending
         variant.update(setpoint)
         clock_log.update(setpoint)
+        # The job may write the share of its work that is done to the progress file, which the controller reads.
         variables = {**os.environ, **variant.variables, "PULSEPLAN_PROGRESS_FILE": str(path.with_suffix(".progress"))}
         try:
             signals.command_process = command_process = subprocess.Popen(command, env=variables)

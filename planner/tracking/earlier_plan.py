@@ -35,6 +35,7 @@ def earlier_schedule(plan: PlanInForce, rest: Remainder) -> Schedule:
         pulses_table(rest.campaign, placed),
         fans=_rows_to_come(plan.fans, rest),
         supply=_rows_to_come(plan.supply, rest),
+        # `rest.transfers` has what is left of the old plan's transfers of data, already in the remainder's time.
         transfers=rest.transfers[rest.transfers["job"].isin(list(placed))],
     )
 
@@ -65,6 +66,8 @@ def _constraints_of(plan: PlanInForce, rest: Remainder, number: int) -> Running:
         held_point = HeldPoint(None, first.variant)  # any clock
     return Running(
         nodes=tuple(campaign.cluster.nodes.index_of[name] for name in attempt.nodes),
+        # Its wall time is already fixed, so it may last only as long as the old timetable would have it, or for its
+        # planned length from its real start if that is later. `segment.planned` is the segment as it was planned.
         latest_finish_s=max(attempt.end_s, attempt.start_s + segment.planned.length_s) - rest.begins_s,
         held_point=held_point,
         is_timed=segment.is_timed,

@@ -34,6 +34,7 @@ def initial_dies_c(campaign: Campaign) -> Floats:
         background_k = campaign.background[index].warming_k(site.recirculation_k_per_w)[0]
         rise_k = physics.inlet_rise_k(cluster, index, nodes.idle_w) + background_k[nodes.rack[cluster.nodes_in(index)]]
         inlets_c.append(site.supply_c.at(np.zeros(1)) + rise_k)
+    # `initial_heat_k` is how much warmer than in the empty cluster a node's sink starts. It may be negative.
     above_inlet_k = physics.die_rise_k(nodes, nodes.gpu_idle_w) + nodes.initial_heat_k
     return np.asarray(np.concatenate(inlets_c) + above_inlet_k)
 

@@ -46,8 +46,8 @@ def is_on_time(reduction: Reduction, plan: Plan) -> bool:
 def to_schedule(reduction: Reduction, plan: Plan) -> Schedule:
     """Turn a plan into a schedule at top speed, assigning nodes by best fit in order of start.
 
-    A job may have to wait beyond its planned start, but only in a group whose jobs can fit its count of GPUs and yet
-    not its nodes.
+    A job may have to wait beyond its planned start where the plan only counts a group's GPUs: enough of them may be
+    free in all, yet be scattered over the nodes so that the job does not fit.
     """
     campaign = reduction.campaign
     jobs = reduction.campaign.jobs
@@ -94,6 +94,8 @@ def shift_left(reduction: Reduction, plan: Plan, costs_no_more: Callable[[int, I
     start = plan.start.copy()
     duration_slots = reduction.duration_slots[jobs, plan.group]
     end = int(np.max(start + duration_slots))
+    # A group's `capacity` and the jobs' `needs` count GPUs, or places for jobs if each node holds a fixed number.
+    # `group.added_w[job]` is the least that the job adds to idle nodes.
     spare = [np.full(end, float(reduction.capacity(group))) for group in reduction.groups]
     spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.cap_headrooms_w.items()}
     demands = []  # for each job, what is spare of the resources that it takes, and how much it takes

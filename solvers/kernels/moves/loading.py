@@ -44,8 +44,9 @@ def load(
             assignment.mode = NONE
             continue
         value += update_profile(problem, profile, placed, scratch, number, INSERT)
+        # `first_breach` gives the first boundary at which a temperature limit or the power cap is broken, or NONE.
         if first_breach(problem, profile, assignment) != NONE:
             value += update_profile(problem, profile, placed, scratch, number, REMOVE)
             assignment.mode = NONE
-        value += moving_cost(problem, placed, reference, number)
+        value += moving_cost(problem, placed, reference, number)  # 0 for a segment that was just taken out
     write_score(problem, placed.assignments, value, scores[0])
