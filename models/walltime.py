@@ -20,6 +20,7 @@ def allowance(campaign: Campaign, job: int) -> float | None:
     limit_s = min(campaign.jobs.time_limit_s.item(job), LONGEST_S)
     if math.isnan(limit_s):
         return None
+    # A mode's `least_s` is the job's run time in that mode at top speed.
     top_clock_s = min(mode.least_s for mode in campaign.modes[job] if mode.width == campaign.jobs.nodes[job])
     return max(limit_s / top_clock_s, 1.0)
 

@@ -43,6 +43,7 @@ def index(context: PlanContext, stop: Stop) -> None:
     plan = Evaluated.of(campaign, _backfilled(context, context.default_lowering, BY_INDEX))
     if Lever.FANS in campaign.levers and plan.replay.valid:
         threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
+        # Without looking ahead, each slot gets the lowest fan level that is enough for that slot alone.
         schedule = least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)
         with_fans = Evaluated.of(campaign, schedule)
         if with_fans.replay.valid:  # the fans' watts may break the power cap

@@ -3,6 +3,9 @@
 It reads a running job as a sequence of tokens: one for each clock *level* that it can choose, one for each window of
 coming prices, and one for each of the last pulses. It scores the levels and the lengths of the job's next pulse. A
 *case* is one such decision in a batch of them.
+
+These levels are not the campaign's: there are always `LEVELS` of them, spread evenly over the operating points of the
+job's planned variant, from the one that draws least. A *length* is an index into `LENGTHS_S`.
 """
 
 from __future__ import annotations

@@ -24,6 +24,7 @@ from .system import RefusedError, file_lock, read_json, run, tell, write_json
 
 _PLACEHOLDERS = {"fan": ("node", "level"), "supply": ("site", "supply_c")}  # in a command: the target, and the value
 _LOCK, _LOG = ".plant.lock", "logs/plant.log"
+# COMMON is the subfolder that a plan shares with all its replans.
 _OPTIONS = f"{COMMON}/plant.json"  # what submit.sh was told of the plant, which replans inherit
 _POLL_S = 5.0  # within which the hook sees that its plan was cancelled or replaced
 _HANDOVER_POLL_S = 0.2
@@ -92,6 +93,7 @@ def start_hook(folder: Path, commands: Commands) -> None:
     """Start the hook in the background, in its own session so that it outlives the login."""
     flags = [f"--set-{kind}={command}" for kind, command in commands.items()]
     with (folder / _LOG).open("a") as log:
+        # An export has a copy of this package in its `onsite` folder. Its action "plant" calls `follow_plant`.
         command = [sys.executable, str(folder / "onsite"), "plant", str(folder), *flags]
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     tell(f"The hook for fans and supply air now runs on this machine. See {_LOG}.")
@@ -202,5 +204,5 @@ def _checked_command(kind: str, command: str | None) -> str:
     # Every command needs the placeholder for its value. Only a fan's must also have that for its target.
     if not command or f"{{{value}}}" not in command or (kind == "fan" and f"{{{target}}}" not in command):
         raise RefusedError(f"nothing was set; give --set-{kind} a command with {{{target}}} and {{{value}}}")
-    command_words(command)
+    command_words(command)  # raises RefusedError if it cannot be split into words, as with an unclosed quote
     return command

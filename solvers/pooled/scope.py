@@ -27,8 +27,10 @@ Kind = Literal["flow", "assignment", "intervals"]
 
 def suits(campaign: Campaign) -> bool:
     """Return whether a pooled model is exact for the campaign, and small enough to do better than local search."""
+    # `pulse_slots` is the shortest allowed pulse, in slots. It is 1 unless the campaign's `min_pulse_s` exceeds a slot.
     if not _is_cluster_undisturbed(campaign) or campaign.pulse_slots > 1:
         return False
+    # There is no reduction if it would be too large, if no job fits any pool, or if a job takes almost no time.
     if heat_can_bind(campaign) or (reduction := reduce(campaign)) is None:
         return False
     return reduction.is_exact and kind_of(reduction) is not None
@@ -62,11 +64,13 @@ def _has_flow_structure(reduction: Reduction) -> bool:
 
 def _is_flow_model_small(reduction: Reduction) -> bool:
     """Return whether the flow model keeps to its size limits. Each group and each power cap takes a row a slot."""
+    # Both arrays are [job, group]. `last_start` is the last start slot that is neither late nor past the horizon.
     slots_in_use = (reduction.last_start + reduction.duration_slots).max()
     # `cap_headrooms_w` has an entry for each site whose cap can bind.
     rows = (len(reduction.groups) + len(reduction.cap_headrooms_w)) * slots_in_use
     if rows > FLOW.most_rows:
         return False
+    # `start_counts` is [class, group]: how many start slots are on time. Each of them is one arc.
     arc_count = JobClasses(reduction).start_counts.sum()
     return bool(arc_count <= FLOW.most_arcs)
 
@@ -80,7 +84,8 @@ def _suits_assignment_model(reduction: Reduction) -> bool:
     campaign, jobs = reduction.campaign, reduction.campaign.jobs
     if any(jobs.after) or campaign.release_slots.any() or jobs.nodes.max() > 1 or reduction.cap_headrooms_w:
         return False
-    # A group in which the number of jobs on a node varies has no machines, which rules the model out.
+    # `jobs_per_node` is 0 where the number of jobs on a node varies. Such a group has no machines, which rules the
+    # model out.
     machine_counts = [group.jobs_per_node * len(group.nodes) for group in reduction.groups]
     has_one_deadline = np.ptp(np.minimum(jobs.deadline_s, campaign.horizon_s)) == 0
     return bool(has_one_deadline and all(machine_counts) and len(jobs) * sum(machine_counts) <= ASSIGNMENT.most_pairs)

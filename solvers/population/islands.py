@@ -43,6 +43,7 @@ class Subpopulation(NamedTuple):
     @property
     def score(self) -> Score:
         """The score of `solution`, or the worst if there is none."""
+        # A score's first field counts the missing segments, so inf there ranks behind every schedule.
         return self.solution.score if self.solution else Score(np.inf, 0, 0, 0)
 
 
@@ -91,6 +92,8 @@ def evolve_islands(
             workers = wait_for_workers(client, stop, progress)
             if not workers:
                 break
+            # With a budget of iterations, the number of islands and each epoch's generations are fixed, so that the
+            # result does not depend on how many workers there are or how fast they run, unless time runs out.
             count = ISLANDS.repeatable_islands if stop.iterations else len(workers)
             islands = _resized(islands, count, best)
             epoch_generations = (

@@ -10,7 +10,8 @@ class SearchStatistics:
     Attributes:
         device: Where it ran: "cpu", or the name of the GPU.
         why_not_gpu: Why a GPU that is there was not used, or None.
-        population: The individuals, or the ants in each stretch of time.
+        population: The number of individuals of `ga`. For `aco`, where each ant rebuilds just one range of slots of the
+            best packing, it is the number of ants for each such range.
         generations: How many it made.
         insertions: How many times it looked for a job's best window.
     """
