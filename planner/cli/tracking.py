@@ -220,7 +220,10 @@ def _describe_totals(figures: dict[str, Any]) -> list[str]:
     """
     lines = ["Above the empty cluster, for all that ran and all that was planned:", *_table(figures["totals"])]
     if figures["caveats"]:
-        lines += ["  These differences are no saving or loss:", *(f"    {each}" for each in figures["caveats"])]
+        lines += [
+            "  These rows cannot be read as a saving or a loss, since:",
+            *(f"    {each}" for each in figures["caveats"]),
+        ]
     if not figures["compared_jobs"]:
         return [*lines, "", "No job of the first plan has finished at known times, so no saving can be given."]
     heading = (

@@ -86,8 +86,8 @@ def test_watch_ends_after_the_look_that_it_was_in(tmp_path):
     write_campaign(campaign := crowded_campaign(3), tmp_path)
     pp.plan(campaign, "easy").schedule.to_frame().to_csv(tmp_path / "easy.csv", index=False)
     script = """
-import runpy, signal, types, pulseplan
-steady = types.SimpleNamespace(outcome="steady", drift=[], folder=None, explanation=None)
+import runpy, signal, pulseplan
+steady = pulseplan.Round("steady")
 looks = iter([steady])
 pulseplan.watch = lambda *_, **__: signal.raise_signal(signal.SIGTERM) or next(looks)
 runpy.run_module("pulseplan", run_name="__main__")

@@ -152,7 +152,9 @@ def test_every_folder_gives_the_same_account_of_the_whole_campaign(run):
     assert summary["totals"]["plan"] == pytest.approx({"energy_kwh": 1, "cost": 1, "carbon_kg": None})
     assert (summary["added"], summary["retried"]) == (["new"], ["flaky"])
     printed = " ".join(run(*command, "--out", "audit").out.split())
-    assert all(text in printed for text in ("realised 1.35 3.25", "no saving or loss", "top clock 33.3% -5.6%"))
+    assert all(
+        text in printed for text in ("realised 1.35 3.25", "cannot be read as a saving", "top clock 33.3% -5.6%")
+    )
 
 
 def test_a_first_folder_of_the_first_release_needs_its_campaign(tmp_path_factory):
