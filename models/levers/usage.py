@@ -20,7 +20,7 @@ class Lever(StrEnum):
     FANS = "fans"
     SUPPLY = "a free supply temperature"
     WEIGHTS = "a weighted objective"
-    WEAR = "a weight on wear"
+    WEAR = "a weight on wear"  # the objective charges for the nodes' lifetime that a plan uses up
     DATA = "input data"
     DIVISIBLE = "divisible jobs"
     CORES = "cores"
@@ -43,6 +43,7 @@ UNSUPPORTED: dict[str, frozenset[Lever]] = {
 
 def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs: Jobs) -> list[Lever]:
     """List the levers that a cluster and its jobs use. `Campaign.levers` adds those of the objective."""
+    # `jobs.extras` has the optional attributes that levers read, by job. Equal ones are checked only once.
     extras, types, sites = set(jobs.extras.values()), cluster.node_types, cluster.sites
     used: dict[Lever, bool] = {
         Lever.WIDTHS: any(each.widths for each in extras),

@@ -8,8 +8,8 @@ Rule = Literal[
     "missing_job",
     "unfinished_work",
     "empty_pulse",
-    "off_grid",
-    "gap",
+    "off_grid",  # a pulse starts or ends inside a slot
+    "gap",  # a pulse starts after the end of the one before
     "overlap",
     "unlisted_clock",
     "node_count",
@@ -27,20 +27,20 @@ Rule = Literal[
     "power_cap",
     "downtime",
     "short_pulse",
-    "changed_clock",
+    "changed_clock",  # a job changes its clock although the campaign allows no changes
     "walltime",
     "fixed_start",
     "fixed_site",
     "unlisted_variant",
     "memory_bandwidth",
     "core_capacity",
-    "mips",
+    "mips",  # a node's cores are slower than the job asks
     "fan_level",
     "supply_range",
     "supply_ramp",
-    "data",
-    "transfer",
-    "link",
+    "data",  # a job's input data is missing, or a site sends more than it has
+    "transfer",  # a job starts before its data has arrived
+    "link",  # a transfer has no link, no length or no size
     "link_bandwidth",
     "storage",
 ]

@@ -45,6 +45,7 @@ def plant_changes_of(
     sites are listed too.
     """
     cluster, targets = campaign.cluster, []
+    # Even a plan without fan levels must bring to rest any fan that the earlier changes left raised.
     if "fans" in replay.schedule.tables or earlier:
         levels = fan_levels(campaign, replay.schedule)
         for node in np.flatnonzero(np.isin(cluster.nodes.site, list(sites))):

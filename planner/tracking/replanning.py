@@ -168,6 +168,7 @@ def replan(
     arguments.check_budget(time_limit, iterations, seed, threads)
     if not isinstance(min_gain, Real) or not 0 <= min_gain < math.inf:
         raise InputError(f"the least gain is {min_gain!r}; give a share of the mean job's value, such as {MIN_GAIN}")
+    # In `plan.campaign` each batch job is a job of its own, so `plan.segments` has one entry for each job.
     plan = PlanInForce.of(campaign, schedule, submitted)
     now_s = _parse_now_s(now, plan.campaign, timezone)
     for folder in plan.folders:
@@ -202,6 +203,7 @@ def replan(
 
 
 def _jobs_to_drop(campaign: Campaign, names: list[str]) -> set[int]:
+    """Return the indices of the named jobs. The id of a job that was cut or split stands for all its pieces."""
     jobs_of = updates.jobs_by_name(campaign.jobs)
     for name in names:
         if name not in jobs_of:

@@ -18,8 +18,8 @@ class PooledParams:
     most_cells: int = 2_000_000  # of a reduction: jobs times kinds of node
     start_share: float = 0.03  # of the time or the iterations, for the local search that gives the start
     most_start_s: float = 0.5
-    start_time_share: float = 0.5  # of the time, at most, under a budget of iterations
-    least_polish_s: float = 1.0  # with less time left, no local search follows an exact search that is on time
+    start_time_share: float = 0.5  # of the time, at most, for that local search under a budget of iterations
+    least_polish_s: float = 1.0  # with less time left, a plan that has no late jobs is not polished
     first_plan_share: float = 0.5  # of the time; without a plan by then, a search that allows late jobs does better
     first_phase_s: float = 0.5  # of improving, and of proving, where they alternate on one thread
     tree_nodes_per_iteration: int = 50  # for the proof, under a budget of iterations

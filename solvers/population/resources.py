@@ -35,8 +35,8 @@ class Capacities(NamedTuple):
     """The limits in whole numbers, and what the modes take of them."""
 
     capacity: Array  # [row, slot]: of each pool, each power cap, each storage and each link
-    power: Array  # what each length of window takes under the cap
-    claims: Array
+    power: Array  # the watts of `window_power_w`, in the same order, scaled like the rows of the power caps
+    claims: Array  # CLAIM, for each of `problem.claims`: its row of `capacity`, and its amount on that row's scale
     power_rows: Ints  # [site]: its row of `capacity`, or NONE if its cap cannot bind
 
 
@@ -46,7 +46,7 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
     Demands are rounded down, so that an exact fit stays one. Real nodes are checked exactly later.
     """
     problem, table = instance.problem, relaxation.table
-    rows = list(relaxation.capacity)
+    rows = list(relaxation.capacity)  # by [pool, slot]: the usable GPUs of the nodes that are up
     # `power_w` has two entries for each length of each mode, and `unit_w` is those watts for each GPU of the mode.
     # `most_w` is all GPUs at the most watts that any window draws for one. A cap above that cannot bind.
     unit_w = power_w / np.repeat(relaxation.pools.units, 2 * table.tabulated_modes["lengths"])
@@ -70,7 +70,7 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
 
 
 def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints]:
-    """Return what each length of window draws at the lowest-power point that does the work by itself.
+    """Return what each length of window draws at the lowest-power point fast enough to do all the work in it.
 
     The first array has the watts above idle of the whole segment, and the second those of one GPU. The third says where
     each mode's entries start in them. Each length has two entries: the second is for a window that ends at the due
@@ -116,8 +116,10 @@ def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, 
     """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
 
     Modes of one width in one pool have the same hosts. There are enough hosts for each to be only half full, even if
-    every segment ran from its earliest start to its due time. Where an insertion compares only a sample of the hosts,
-    there are half as many again, so that the sample holds some that are off.
+    every segment ran from its earliest start to its due time. That count is limited to what the pool's nodes can form.
+
+    When the search places a segment, it may compare only a sample of the hosts if there are more than MOST_HOSTS. The
+    count is then raised by half, so that a sample is likely to include hosts on which nothing runs yet.
     """
     modes = problem.modes
     shares = host_shares(problem)
@@ -126,6 +128,7 @@ def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, 
     first_host = 0
     for pool, width in sorted(set(modes[["pool", "width"]][modes["shares"]].tolist())):
         own = np.flatnonzero(modes["shares"] & (modes["pool"] == pool) & (modes["width"] == width))
+        # A segment may have several of these modes. It is counted once, by the first, whose position is `one_each`.
         segments, one_each = np.unique(table.tabulated_modes["segment"][own], return_index=True)
         ranges = table.ranges[segments]
         hosts = np.minimum(2 * shares[own[one_each]], 1)

@@ -4,6 +4,9 @@ A compiled mode is a pool, a width and a *block* of operating points, between wh
 *need* is what it takes of each node, and its *claims* are what it takes of storage and links. Jobs of one *shape* (the
 same app, size and lever settings) share a list of mode templates, which lack only the run time.
 
+The imported `Mode` is the campaign's own: a pool and a width with all their points, and the app's `curve` there. It
+gives one compiled mode, a row of the record type MODE, for each block.
+
 A job's `extras` are its optional attributes, which levers read. A *unit* is a GPU or, on a node without any, a core.
 Times and work are in slots, unless a name ends in `_s`.
 """
@@ -140,9 +143,11 @@ class _Shapes:
         for mode in sorted(campaign.modes[job], key=lambda each: (-each.points.speed.max(), -here_gb[each.site])):
             node_type = mode.node_type
             limits = self._add_restrictions(job, extras, mode)
+            # A job that asks for no GPUs on a node that has some counts as one unit, which carries its cores' watts.
             units = (gpus or 1) if node_type.gpus else extras.cores
             for block in self._blocks_of(job, mode, units):
                 self.timings.append((extras.speed_up(mode.width), extras.setup_s, block.slowest))
+                # On a node without GPUs the cores are the units, so they take the place of the GPUs in the need.
                 gpus_and_cores = (gpus, extras.cores) if node_type.gpus else (extras.cores, 0)
                 self.needs.append((*gpus_and_cores, block.bandwidth))
                 self.rows.append(
@@ -190,9 +195,10 @@ class _Shapes:
                 row = 2 * len(cluster.sites) + link  # after the sites' power and storage
                 self.claims.append((length / slots, row, slots, campaign.release_slots.item(job)))
         longest_s = cluster.sites[site].max_walltime_s
-        # A job's last segment must leave room for the whole job to overrun. The second argument is the whole job's work
-        # as a multiple of this segment's. `mode.runtime_s` includes the set-up time, which is a restart, and the rest
-        # of it is the share `reserve.share` of the whole job.
+        # A job's last segment must leave room for the whole job to overrun. So `reserve.longest_s` lowers the limit,
+        # given the whole job's run time as a multiple of this segment's. Of `mode.runtime_s`, `setup_s` goes on
+        # restarting and the rest on the job's own work. That rest is the fraction `reserve.share` of the whole job, so
+        # the multiple is (runtime_s - setup_s) / share / runtime_s.
         if reserve := extras.reserve:
             longest_s = reserve.longest_s(longest_s, (1 - extras.setup_s / mode.runtime_s) / reserve.share)
         longest = longest_s / campaign.slot_s
@@ -258,7 +264,9 @@ class _Shapes:
         points = Points._make(column[subset] for column in mode.points)
         block = np.zeros(len(subset), POINT)
         idle_w = self._idle_w[mode.pool]
-        gpu_w = points.gpu_w if has_gpus else points.gpu_w + idle_w  # a job without any counts as one idle GPU
+        # The solvers subtract an idle GPU's watts for each unit in use. A job without GPUs has a `gpu_w` of 0, so it is
+        # given those watts here, and is left paying only for its cores.
+        gpu_w = points.gpu_w if has_gpus else points.gpu_w + idle_w
         block["speed"] = points.speed
         block["level"] = np.searchsorted(self._campaign.clocks_mhz, node_type.clocks_mhz[points.level])
         block["variant"] = points.variant
@@ -269,8 +277,9 @@ class _Shapes:
         block["load_w"] = np.maximum.accumulate(block["load_w"])
         if node_type.bandwidth_gb_per_s < math.inf:
             block["bandwidth"] = np.rint(points.bandwidth_gb_per_s * BYTES_PER_GB)
-        # A rebate changes what a point costs, but not its load. Lowering gives one to a point that needs less fan power
-        # than is planned for, and a negative one for wear.
+        # A *rebate* is watts for each GPU, by clock, that are taken off a point's cost but not off its load. Lowering
+        # sets it. It refunds fan power to a point that stays cool at a lower fan level than is planned for, and a
+        # negative rebate charges for hardware wear. `strategies` has each variant's curve, the default one first.
         for variant, curve in enumerate(mode.curve.strategies.values()):
             if curve.rebate_w is not None:
                 block["gpu_w"] -= np.where(points.variant == variant, curve.rebate_w[points.level], 0.0)

@@ -74,6 +74,8 @@ class Prices(NamedTuple):
     """The cost of running for a slot on the cheapest node of each pool, by [pool, slot]."""
 
     tariff: Array  # of a watt: the true one plus the price of power under the cap
-    idle: Array  # what a GPU saves by not being idle
+    idle: Array  # of an idle GPU; it is subtracted for each GPU in use, since costs count above the empty cluster
     host: Array  # of a host that is on
-    shared_host: Array  # the part of a host's cost that is charged to segments which share nodes
+    # What segments that share nodes pay in place of `host`: that cost times a dual price between 0 and 1. The bound
+    # accounts for the rest in a constant term.
+    shared_host: Array
