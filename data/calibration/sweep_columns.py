@@ -36,7 +36,7 @@ _NAMES = {
     "app": APP_HEADERS,
     "memory_clock": ("mem_clock", "memory_clock", "nvml_mem_clock", "mem_app_clock"),
 }
-# For each field with a unit: the words for its units, and the one that `_NAMES` has.
+# For each field with a unit: the words for its units, and its usual unit, as in `clock_mhz` or `power_w` above.
 _UNITS: dict[str, tuple[Collection[str], str]] = {
     "clock": (FREQUENCY.units, "mhz"),
     "memory_clock": (FREQUENCY.units, "mhz"),
@@ -54,6 +54,7 @@ def find_sweep_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, st
 
     `mapping` has the headers that the user chose, by field. A field that is mapped to an empty name is not read.
     """
+    # `found` starts with the user's choices, and `free` has the headers that these leave to be recognised.
     found, free = mapped_columns(table, mapping, _NAMES)
     for field in (field for field in _NAMES if field not in mapping):
         if header := _recognised(free, field):

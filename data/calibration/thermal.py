@@ -72,11 +72,13 @@ class _Log:
     """
 
     def __init__(self, series: Series) -> None:
+        # `series.readings` is indexed by time in seconds, with power in watts and temperatures in degrees Celsius.
         readings = series.readings.dropna(subset=["power", "temperature"])
         if readings["power"].any():
             readings = readings[readings["power"] > 0]  # a GPU that answers draws power, so 0 W is a failed reading
         self.times_s = readings.index.to_numpy(np.float64)
         self.power_w, self.die_c = readings["power"].to_numpy(), readings["temperature"].to_numpy()
+        # Without an inlet sensor the inlet counts as 0 C, so the fitted base includes the air's temperature.
         inlet_c = readings["inlet"].ffill().bfill().fillna(0) if "inlet" in readings else 0 * readings["power"]
         self._inlet_c = inlet_c.to_numpy()
         if len(readings) < _LEAST_READINGS:
@@ -97,6 +99,7 @@ class _Log:
 
         A reading of power holds for the interval before it.
         """
+        # `sink_decay` is `exp(-step / tau)`. At a restart both `gain` and `kept` are 0, so the lag begins again from 0.
         decay = physics.sink_decay(self.steps_s, tau_s)
         gain = 1 - decay
         kept = np.where(self.steps_s > 0, decay, 0.0)

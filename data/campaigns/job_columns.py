@@ -112,6 +112,7 @@ def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) 
     meant = {}  # the known column that each unread header may stand for
     fixes = {}  # the advice for each header that is refused
     for header in table.columns:
+        # `fold` puts a header in lower case, with _ for its spaces.
         if header in read or fold(header) in _KNOWN or fold(header).startswith(_BATCH_PREFIXES):
             continue
         constraint = _constraint_like(header)
@@ -165,10 +166,13 @@ def _stems(header: str) -> list[str]:
 def _column_like(header: str, cluster: Cluster) -> str | None:
     """Return the known column that an unread header was probably meant to be, if there is one."""
     name = fold(header)
+    # A header with `runtime` and a node type's name, such as `runtime_a100`, was meant to be `runtime_s.a100`.
     if typed := typed_header_like(header, cluster):
         return typed
     if name in (*LEVER_COLUMNS, "weight"):
-        return None  # `cores` on a cluster that has none, or a weight in words
+        # The name is right, and it is unread for another reason: `cores` on a cluster that has none, or a `weight`
+        # column of words such as "heavy", which is only a note.
+        return None
     if near := get_close_matches(name, (*_KNOWN, *LEVER_COLUMNS, "weight"), n=1, cutoff=_NEAR):
         return near[0]
     if name.startswith("runtime_s"):

@@ -57,10 +57,12 @@ class Segment(NamedTuple):
     def whole_work_s(self, campaign: Campaign) -> float:
         """Return the work of all its job's segments at this site, without restarts, in seconds at speed 1."""
         runtime_s = campaign.jobs.runtime_on(self.node_type(campaign).name).item(self.job)
+        # `speed_up` is how much faster the job runs at this width than on the number of nodes that it asked for.
         return self.share * runtime_s / campaign.jobs.extras_of(self.job).speed_up(len(self.nodes))
 
     def work_s(self, campaign: Campaign) -> float:
         """Return the work that its pulses do, in seconds at speed 1, with any restart and change of variant."""
+        # `strategies` has the app's curve for each variant by name, the default one included.
         node_type, curves = self.node_type(campaign), self.curve(campaign).strategies
         work_s = 0.0
         for pulse in self.pulses:
@@ -71,6 +73,7 @@ class Segment(NamedTuple):
 
 def segments_of(campaign: Campaign, schedule: Schedule) -> list[Segment]:
     """List the segments of a valid schedule, in the order of the jobs, and within a job by site or by time."""
+    # `shares[job][site]` is a divisible job's share of work at a site: the share of its data that ends up there.
     shares = Data(campaign, schedule).shares()
     segments = []
     for run in run_jobs(campaign, schedule, shares):

@@ -1,6 +1,8 @@
 """Fills in Slurm's file name patterns, such as `%x-%A_%4a.out`, where the queue would fill in something else.
 
-A task of an array is submitted as a plain job, and every job has the plan's name in the queue.
+A task of an array is submitted as a plain job, so Slurm does not know its array's id (`%A`) or its index (`%a`). And
+the queue knows each job by the name that the plan gave it, so `%x` would not be the name that the user chose. Filling
+these in beforehand gives the files the names that they would have under plain sbatch.
 """
 
 from __future__ import annotations
@@ -26,4 +28,5 @@ def fill_pattern(pattern: str, values: Mapping[str, int | str]) -> str:
         # Slurm reads the result as a pattern again, in which `%%` is a plain percent sign.
         return str(values[letter]).replace("%", "%%")
 
+    # A symbol is `%`, an optional width to which a number is padded with zeros, and a letter.
     return re.sub(r"%(\d{0,9})(.)", filled, pattern)

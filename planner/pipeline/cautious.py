@@ -5,7 +5,10 @@ those hours cost more than any known one, and the plan is then replayed at the g
 
 A task's `certificate` holds the lower bound, the `gap` to it at which a search may end, and whether it is proved that
 some job must be late (`rules_out_on_time`). A `Worth` is a finding of how much one more node, degree or kilowatt would
-change the late jobs, the lateness and the value.
+change the late jobs, the lateness and the value. Solvers raise a certificate's bound in place as they prove more.
+
+`task.stop()` says whether the search must end. `solve_keeping_reserves` plans so that jobs leave the reserves of their
+wall time limits free, and `solve_and_explain` also adds the findings.
 """
 
 from dataclasses import replace
@@ -36,8 +39,10 @@ def solve_cautiously(task: Task) -> Outcome:
     task.compile_kernels()  # all at once, and not a part for each pass
     # The solver `easy` only backfills, so this pass gives just the baselines and the bound, at the given rates.
     at_given_rates = solve_keeping_reserves(replace(task, solver=SOLVERS["easy"], checkpointer=None), task.stop)
+    # A bound at the cautious rates need not hold at the given ones, so this search gets a certificate of its own, and
+    # the task's keeps the bound to report. A proof that some job must be late does not depend on the rates.
     certificate = Certificate(gap, rules_out_on_time=task.certificate.rules_out_on_time)
-    # The rest of the time is kept for `search_again`.
+    # The main search gets this share of the time that is left. The rest is kept for `search_again`.
     stop = task.stop.stage(SEARCH_SHARE)
     outcome = solve_and_explain(
         replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop)
@@ -46,6 +51,8 @@ def solve_cautiously(task: Task) -> Outcome:
 
     def search_again(pinned: Campaign) -> Schedule:
         """Search on from the plan, in a campaign whose extra deadlines keep jobs within the hours that have data."""
+        # `pinned` is the cautious campaign with tighter deadlines, so the bound that the main search has by now proved
+        # holds for it too. The reverse is not true, so it gets a copy.
         own_certificate = Certificate(gap, certificate.lower_bound)
         second_task = replace(
             task, campaign=pinned, start_from=outcome.best.schedule, checkpointer=None, certificate=own_certificate

@@ -13,6 +13,7 @@ def lower_hull(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
     hull = [(0.0, 0.0)]
     for point in sorted(zip(speed.tolist(), watts.tolist(), strict=True)):
         (point_speed, _), (last_speed, _) = point, hull[-1]
+        # Of several points with the same speed, the one with the fewest watts comes first, and the others are skipped.
         if point_speed > last_speed:
             while len(hull) > 1 and _slope(hull[-2], hull[-1]) >= _slope(hull[-1], point):
                 hull.pop()

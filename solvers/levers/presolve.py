@@ -56,6 +56,7 @@ def presolve(campaign: Campaign, kept_levers: Collection[Lever] = ()) -> Presolv
 def _with_named_objective(campaign: Campaign) -> Presolved:
     """Turn a weighted objective with one term into that term's own objective, with the term's weight as the scale."""
     terms = campaign.weights.terms if campaign.objective == "weighted" else {}
+    # `terms` has the weights by figure, and `FIGURE_OF` the figure that each objective minimises, such as `carbon_kg`.
     for objective, figure in FIGURE_OF.items():
         if list(terms) == [figure] and terms[figure] > 0:
             return Presolved(replace(campaign, objective=objective, weights=Weights()), terms[figure])
@@ -145,6 +146,7 @@ def _without_ample_cores(campaign: Campaign) -> Campaign:
     if not jobs.gpus_per_node.all():
         return campaign
     cores_per_gpu = (jobs.cores / jobs.gpus_per_node).max()
+    # A job whose `mips` is infinite takes whatever speed the node's cores have, so it rules out no node.
     mips = max((extras.mips for extras in jobs.extras.values() if extras.mips < math.inf), default=0.0)
     for each in campaign.cluster.node_types:
         draws_power = each.cpu_w > 0 and cores_per_gpu > 0
@@ -197,6 +199,7 @@ def _without_needless_fans(campaign: Campaign) -> Campaign:
     warmest_c = {index: supply_range.high_c for index, supply_range in ranges.items() if supply_range}
     if not _power_never_pays(campaign) or _cooling_can_help(campaign, warmest_c):
         return campaign
+    # `RESTING_FAN` is the fan level that adds no watts and leaves the cooling as it is.
     return _with_node_types(campaign, lambda each: replace(each, fans=(RESTING_FAN,)))
 
 
@@ -235,7 +238,10 @@ def _power_never_pays(campaign: Campaign) -> bool:
 
 
 def _cooling_can_help(campaign: Campaign, supplies_c: dict[int, float]) -> bool:
-    """Return whether temperatures have a weight, or could reach a limit with resting fans and these supplies."""
+    """Return whether temperatures have a weight, or could reach a limit with resting fans and these supplies.
+
+    `supplies_c` has supply air temperatures by site index.
+    """
     if campaign.weights.wear or campaign.weights.peak_temperature_c:
         return True
     # Lowering without a split keeps a divisible job whole, and perhaps no site could hold all its data. So the data is

@@ -10,7 +10,11 @@ is killed at its wall time, and those that need it are then cancelled.
 A segment's `launched_s` is when its batch job begins, and `start_s` when its work does, or while it is ready, when it
 next tries to. `stop_s` is when it is to checkpoint, and afterwards when it ended. `left_s` is its real work left,
 `share_left` the share of its whole job that is left, and `factor` that job's real work as a multiple of the estimate,
-`whole_s`. `job.wait_s` is the longest that it may wait for admission.
+`whole_s`. `job.wait_s` is the longest that it may wait for admission. `done_s` is when it completed its work or
+checkpointed, and `waits` is the number of segments that it still waits for.
+
+A segment's `number` indexes `state.segments`, `world.segments` and `config.jobs` alike, so a `job` here is one batch
+job. A pair of fields `first_x` and `end_x` is a range of rows in another array, without the end. `NONE` is no index.
 """
 
 import math
@@ -79,11 +83,15 @@ def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memor
     # FOLLOW only runs the planned pulses, and never waits for admission.
     if tuning.controller == FOLLOW or run.now_s >= segment.launched_s + job.wait_s:
         return float(run.now_s)
-    begin(config, memory, number, run.now_s, segment.launched_s)  # only to work out its claim
+    # `begin` resets the segment's controller as if its work started now. Here that only serves to work out its claim.
+    begin(config, memory, number, run.now_s, segment.launched_s)
     # The claims of the site's `count` running segments come first, and this segment's own goes after them.
     count = gather_claims(config, state, job.site)
     write_claim(config, memory, number, state.claims[count])
+    # `config.weights` says how much a job's watt counts against each of its site's limits. `counted_hosts` is scratch
+    # space, so that a host that several segments share counts only once.
     is_admitted = can_admit(config, job, state.claims[: count + 1], config.weights, state.counted_hosts, run.now_s)
+    # It also waits if it could run into a downtime of its nodes, and may wait until that is over.
     is_admitted = is_admitted and not awaits_downtime(config, job, memory.controls[number])
     if is_admitted:
         return float(run.now_s)
@@ -110,6 +118,7 @@ def _uses(config: ControlConfig, number: int, node: int) -> bool:
 def _start(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
     """Begin a segment's work, or end it at once if it was cancelled or has no work left."""
     run, job, segment = state.run[0], config.jobs[number], state.segments[number]
+    # `previous` is the segment before it in the same job, from whose checkpoint it resumes.
     previous = world.segments[number].previous
     segment.share_left = 1.0 if previous == NONE else state.segments[previous].share_left
     if segment.is_cancelled:
@@ -120,14 +129,16 @@ def _start(world: World, config: ControlConfig, state: State, memory: Memory, nu
         _end_segment(world, config, state, number)
         return
     segment.status = RUNNING
+    # `point` is the index in `config.points` of its clock and variant. It has none until its controller decides.
     segment.point = NONE
+    # `overhead_s` is the work that its restart or set-up adds.
     segment.left_s = segment.share_left * segment.factor * job.whole_s + world.segments[number].overhead_s
     # A timed segment is told to checkpoint after its planned duration, from `begin_s` to `finish_s`, whatever work it
     # has done.
     segment.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
     state.running[run.running_count] = number
     run.running_count += 1
-    run.must_decide = True
+    run.must_decide = True  # the controllers decide now, without waiting for the next tick
     begin(config, memory, number, run.now_s, segment.launched_s)
     write_claim(config, memory, number, state.segment_claims[number])
 
@@ -154,10 +165,13 @@ def count_step(world: World, config: ControlConfig, state: State, step_s: float)
         segment.left_s -= step_s * speed
         if segment.is_throttled:
             segment.throttled_s += step_s
+        # `run.now_s` is already the end of the step, so this tests its middle. `run.downtime_s` sums the time that
+        # segments ran on nodes that were down.
         if _downtime_at(config, config.jobs[number], run.now_s - step_s / 2) != NONE:
             run.downtime_s += step_s
         is_done = segment.left_s <= 2 * TOLERANCE * speed
         if is_done or run.now_s >= segment.stop_s - TOLERANCE:
+            # `left_s` includes the overhead, so `min` keeps a segment that stops during it from adding to the work.
             share_left = 0.0 if is_done else segment.left_s / (segment.factor * config.jobs[number].whole_s)
             segment.share_left = min(segment.share_left, share_left)
             segment.done_s = run.now_s
@@ -172,7 +186,7 @@ def count_step(world: World, config: ControlConfig, state: State, step_s: float)
 def fail_node(world: World, config: ControlConfig, state: State) -> None:
     """Let the run's chosen node fail. The segments on it lose their work, and run again once it is repaired."""
     run = state.run[0]
-    run.failure_s = math.inf
+    run.failure_s = math.inf  # the time of the coming failure, and a run has only one
     run.repaired_s = run.now_s + world.setting[0].repair_s
     for position in range(run.running_count - 1, -1, -1):
         number = state.running[position]
@@ -186,8 +200,8 @@ def _remove_running(state: State, position: int) -> None:
     run = state.run[0]
     run.running_count -= 1
     state.running[position] = state.running[run.running_count]
-    run.loads_are_stale = True
-    run.changed_s = run.now_s
+    run.loads_are_stale = True  # the nodes' power must be summed again
+    run.changed_s = run.now_s  # the last change of load, from which the temperatures' time to settle is counted
 
 
 def _end_segment(world: World, config: ControlConfig, state: State, number: int) -> None:

@@ -44,6 +44,8 @@ def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Rel
     # `extremes` says whether heat, and each site's cap, can bind at all.
     extremes = Extremes(instance)
     levers = set(campaign.levers)
+    # The instance has just one setting of the fans and the supply air, and one way to cut or split the jobs. So with
+    # these levers, a test on it does not prove that a limit is harmless at the other settings.
     has_cooling = bool(levers & {Lever.FANS, Lever.SUPPLY})
     has_divided_jobs = bool(levers & {Lever.CHECKPOINTS, Lever.DIVISIBLE})
     pools = list(cluster.pools)
@@ -107,6 +109,7 @@ def with_kilowatt(campaign: Campaign, index: int) -> Campaign:
 def _most_wanted_pools(instance: Instance) -> list[int]:
     """Return the pools with the most work per node. A job's work is divided among the modes that it can use."""
     problem, modes = instance.problem, instance.problem.modes
+    # Each segment's modes are consecutive rows of `modes`, from `first_mode` up to, but not including, `end_mode`.
     choices = problem.segments["end_mode"] - problem.segments["first_mode"]
     # In node-slots at top speed. A mode's `work` is its run time in slots at speed 1.
     work = modes["work"] / modes["top_speed"] * modes["width"] / np.repeat(choices, choices)
@@ -127,6 +130,7 @@ def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
     # The nodes that would be taken if every mode in this pool ran at once.
     wanted = problem.modes["width"][problem.modes["pool"] == index].sum()
     # A job that asks for exactly one node more than the pool has would come to fit it.
+    # A job's `extras` are its optional attributes, and `widths` its other numbers of nodes, each with its speed-up.
     other_widths = {width for own in campaign.jobs.extras.values() for width, _ in own.widths}
     admits_wider_job = size + 1 in other_widths or bool(np.any(campaign.jobs.nodes == size + 1))
     # Nodes are not equally good if heat can bind, or if the pool is uneven: its nodes differ in watts.
