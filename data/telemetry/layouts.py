@@ -18,13 +18,17 @@ from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_by
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 _DMON_HEADER = re.compile(r"^#\s*((?:Entity|gpu|Date|Time)\b[^,;|\n]*\b(?:POWER|TMPTR|pwr)\b.*)$", re.M | re.I)
+# Either the date line above an nvidia-smi screen, or the two lines of one GPU: its index and bus id, and below them
+# its fan, temperature, performance state and watts.
 _SCREEN_PART = re.compile(
     r"^[A-Z][a-z]{2} (?P<month>[A-Z][a-z]{2}) +(?P<day>\d+) (?P<clock>\d\d:\d\d:\d\d) (?P<year>\d{4})"
     r"|^\| +(?P<gpu>\d+) [^|\n]*\| +(?P<bus>[0-9A-Fa-f:.]+) .*\n"
     r"\| *\S+ +(?P<temperature>\S+) +\S+ +(?P<power>\S+) +/",
     re.M,
 )
+# A date with a time, or a Unix time.
 _STAMP = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d|\d{10}")
+# A GPU's UUID or its PCI bus id.
 _CARD = re.compile(r"GPU-[0-9a-f-]+|[0-9A-F]{4,8}:[0-9A-F]{2}:[0-9A-F]{2}\.\d", re.I)
 _SENTENCE = re.compile(r"[A-Za-z]{2,} [A-Za-z]+ [A-Za-z]{2,}|(?i:error|fail|warning)")
 _BRACKETED = re.compile(r"\[[^\]]*\]")  # nvidia-smi puts square brackets around the error of a single cell
@@ -50,12 +54,14 @@ def log_table(path: Path, columns: Sequence[str]) -> Table:
 
 def _delimited(text: str, columns: Sequence[str], path: Path) -> Table:
     """Read a delimited log, whose first row may be its header or already a reading."""
+    # `above` is the number of lines before the header or, if there is none, before the first full row.
     separator, above = find_layout(text, COMMON_HEADERS)
     padded = text + "\n" * (above + 1 - text.count("\n"))  # the first row may be the last, without a line end
     *before, first, rest = padded.split("\n", above + 1)
     body, _, last = rest.rpartition("\n")
     if last.count(separator) < first.count(separator):  # the logger was stopped in the middle of a line
         rest = body
+    # The row is a header if some cell names a known field, such as power, and it holds no timestamp.
     if any(fields_of(cell) for cell in first.split(separator)) and not _STAMP.search(first):
         if columns:
             raise InputError(f"{path}: the log has a header; leave out --columns, or choose columns with --map")
@@ -105,6 +111,7 @@ def _without_messages(rows: str, separator: str, source: str, *, lines_above: in
 
 def _table(rows: list[list[str]], names: Sequence[str], lines: list[int], source: str) -> Table:
     cells = {name: texts_of(row[at] for row in rows) for at, name in enumerate(names)}
+    # `lines` gives each row's line in the file, for messages. The space is the file's separator.
     return Table(source, cells, np.array(lines, np.int64), " ")
 
 

@@ -26,6 +26,8 @@ def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
     """Return what the fans of a job's nodes draw at their present levels."""
     total_w = 0.0
     if len(config.fans) > 1:  # otherwise every fan stays at rest
+        # An allocation is the job on one of its nodes. That node's fan levels begin at `first_fan` in `config.fans`,
+        # and its estimate's `fan` is the level that it is at now.
         for allocation in range(job.first_allocation, job.end_allocation):
             total_w += config.fans[config.allocations[allocation].first_fan + memory.estimates[allocation].fan].power_w
     return total_w
@@ -33,11 +35,15 @@ def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
 
 def drawn_w(config: ControlConfig, memory: Memory, job: Record, point: int) -> float:
     """Return the most that a job adds to its site's power at an operating point."""
+    # `claim_w` is the most that the whole job adds to idle nodes. `watts_factor`, at least 1, allows for the leakage
+    # of hot GPUs. `config.tuning` holds a single record: the settings that all controllers share.
     return float(config.tuning[0].watts_factor * config.points[point].claim_w + fan_w(config, memory, job))
 
 
 def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Record) -> None:
     """Fill in `claim` with what job `number` wants to draw, the least that it can do with, and its slack."""
+    # `control` is the state of the job's controller at its latest tick, `at_s`. `wanted` is the point that it asks for
+    # before the shared limits apply, `pulse` the planned pulse for now, and `left_s` the work left, at speed 1.
     job, control = config.jobs[number], memory.controls[number]
     is_held = control.at_s < control.held_until_s  # its pulse is still too short for a change of clock
     least = control.wanted if is_held else lowest_allowed_point(config, job, control)
@@ -45,6 +51,8 @@ def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Recor
     claim.least_w = drawn_w(config, memory, job, point_to_keep_promise(config, job, control, least))
     claim.wanted_w = max(drawn_w(config, memory, job, control.wanted), claim.least_w)
     planned_w = drawn_w(config, memory, job, config.pulses[control.pulse].point)
+    # A job `hurries_for_walltime` if it must run fast or be killed at its wall time. All that it wants then counts as
+    # planned, so it is served in the first round of `allowance_w`.
     claim.planned_w = (
         claim.wanted_w if control.hurries_for_walltime else min(max(planned_w, claim.least_w), claim.wanted_w)
     )
@@ -116,6 +124,7 @@ def allowance_w(
         budget_w = lowest(config.tuning[0], config.budgets_w[site][limit], from_s, length_s)
         if weight == 0 or budget_w == math.inf:
             continue
+        # At a time of -inf no job has ended yet, so every claim counts.
         spare_w = budget_w - least_total_w(config, claims, weights, counted_hosts, limit, -math.inf)
         if spare_w < -ROUNDING:
             return 0.0
@@ -123,6 +132,8 @@ def allowance_w(
         for index in range(len(claims)):
             other = claims[index]
             other_weight = weights[other.weight_row][limit]
+            # The second round begins after every job's first, this job's included. Within a round, only the jobs
+            # ahead of this one take from what it can get.
             second_round_w -= other_weight * (other.planned_w - other.least_w)
             if other.slack_s < claims[own].slack_s or (other.slack_s == claims[own].slack_s and index < own):
                 first_round_w -= other_weight * (other.planned_w - other.least_w)

@@ -132,7 +132,9 @@ def watch(
             lock.enter_context(locked(exports.replans))
         except RefusedError:
             return Round("busy")
+        # Refuse to look for a linked site's jobs in another site's batch system, where they would all seem lost.
         polling.check_queues(campaign, exports.queues(first))
+        # Undo or complete any submission that was cut short.
         exports.recover()
         if apply:
             # Submit the replan in force at any site that has not submitted its part yet.
@@ -190,6 +192,8 @@ class _Snapshot:
         plan = PlanInForce.of(campaign, schedule, self._succession[-1])
         assert plan.submitted
         queues = exports.queues(plan.submitted)
+        # These tables of the jobs' states come from the queues, the jobs' own files and Slurm's accounting, which is
+        # written to sacct.txt.
         self._sources = polling.status_tables(plan.campaign, queues, exports.replans / "sacct.txt")
         outcomes, _ = read_outcomes(plan.campaign, self._sources, plan.submitted, None)
         now_s = time.time() - plan.campaign.start.timestamp()
@@ -228,6 +232,7 @@ class _Snapshot:
         failed = [ids[job] for job, each in self._outcomes.items() if each.state in ("failed", "timed_out")]
         try:
             new = replan(
+                # The new signals and the measured air belong to the sites, so the cluster carries them all.
                 replace(self._given, cluster=updated.cluster),
                 self._schedule,
                 self._now_s,

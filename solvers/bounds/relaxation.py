@@ -51,6 +51,8 @@ def prices_for(problem: Problem, pools: Pools, dual_prices: DualPrices) -> Price
     tariff = (problem.tariff + dual_prices.power)[problem.pools["site"]]
     host = (tariff * pools.host_w[:, :, None]).min(axis=0)
     idle_gpu = (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0)
+    # `host` is the cost of a host being on. Jobs that share nodes are charged their part of `shared_host`, and
+    # `Relaxation.retabulate` puts the rest into the bound's constant.
     return Prices(tariff, idle_gpu, host, shared_host=host * dual_prices.host_share)
 
 

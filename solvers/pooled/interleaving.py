@@ -26,6 +26,7 @@ def improve_and_prove(incumbent: PooledIncumbent, improve: Improve, prove: Prove
     On one thread they alternate, in phases that double in length. On several, one thread proves and the others improve.
     Under a budget of iterations there are that many attempts to improve, and then one proof.
     """
+    # `incumbent.is_over` once the gap is small enough, time is up, or it is proved that there is no plan.
     request = incumbent.request
     rng = np.random.default_rng(incumbent.request.seed)
     if request.iterations is not None:

@@ -49,6 +49,7 @@ class GenomeDecoder:
 
         def work(workspace: Workspace, halt: Array) -> None:
             for row in pending:  # one at a time, since some take far longer than others
+                # `halt` is an array of one flag, which is set once `give_up()` is true.
                 if not halt[0]:
                     # This writes the genome's score and contributions into `genomes`, and its schedule into the
                     # workspace.
@@ -75,6 +76,7 @@ def _late_or_missing_penalty(problem: Problem) -> float:
     # The most watts on a node, for the most node-slots, at the highest tariff, plus the cost of the latest finish.
     # `load_w` is a GPU's watts, `most_slots` a segment's longest run, and `finish_cost` the value of ending one slot
     # later. `reduceat` finds the widest of each segment's modes.
+    # `host_extra_w` is what a host draws above idle while anything runs on it.
     node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
     node_slots = (
         problem.segments["most_slots"] * np.maximum.reduceat(modes["width"], problem.segments["first_mode"])

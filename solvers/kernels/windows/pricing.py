@@ -85,8 +85,10 @@ def _index_from(span: Record, slot: int) -> int:
 def _children_cost(problem: Problem, table: Table, onward: Array, number: int, end: int) -> float:
     """Return the least cost of a segment's descendants if it ends at `end`."""
     cost = 0.0
+    # From `first_child` up to `end_child`, `problem.relatives` lists the numbers of the segment's children.
     for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
         span = table.ranges[problem.relatives[relative]]
+        # A child with several parents counts only under the one that it keeps.
         if span.parent == number:
             index = _index_from(span, end)
             cost += onward[span.at + index].cost if index < span.starts else math.inf
@@ -179,6 +181,8 @@ def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage:
         # The multiplier on the work that gave this entry its cost, for one GPU. It says which point each slot takes.
         pace = table.paces[tabulated.curve, table.pace_of[pick.entry]] / mode.gpus
         for slot in range(pick.start, pick.end if with_power else pick.start):
+            # A curve's points are in order of watts. The cap and then the heat cut off the highest, which leaves those
+            # from `curve.first_point` up to, but not including, `end_point`.
             end_point = end_point_under_cap(problem.points, curve, table.spare_w[problem.pools[mode.pool].site, slot])
             end_point = end_point_under_heat(problem.points, curve, table.derating_w[mode.pool, slot], end_point)
             tariff = prices.tariff[mode.pool, slot]
