@@ -2,7 +2,7 @@
 
 A saving counts only what the jobs add. It leaves out the cooling of idle nodes, and what rests on a *held rate*: hours
 in which a price or a carbon intensity has no data, so that its last value is held. A schedule's *footprint* has those
-parts of its value.
+parts of its value. A *planned supply* is a temperature of the supply air that the plan sets in place of the site's own.
 """
 
 import math
@@ -84,11 +84,13 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
         return None
     held = held_rates(campaign_of(replay))
     # In a footprint, `idle_saving` is the cooling that a planned supply spares the idle nodes, and the `unknown_`
-    # energies are those in each held rate. One kWh there adds `rate.weight * rate.last` to the value.
+    # energies are those in each held rate. One kWh there adds `rate.weight * rate.last` to the value, where `last` is
+    # the rate that is held, and `weight` converts kWh times rate to the unit of the value.
     plan, baseline_footprint = footprint_of(replay, held), baseline.footprint
     on_jobs = difference - plan.idle_saving
     amount = _certain_saving(on_jobs, held, plan, baseline_footprint)
     unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
+    # A footprint's `empty_cluster` is the empty cluster's value from the start to that schedule's last finish.
     empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else baseline_footprint).empty_cluster
     # The lower of the two schedules' values for the jobs alone.
     lower = min(baseline.value, replay.value + plan.idle_saving)
@@ -110,7 +112,7 @@ def _certain_saving(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, b
     can make up for work moved into known hours, but is no saving.
     """
     # `on_jobs` is the saving with the hours without data at the last known rate. `at_highest` has them at the highest
-    # rate, and `in_known_hours` leaves them out.
+    # rate that the signal is known to take in the campaign, and `in_known_hours` leaves them out.
     in_known_hours = at_highest = on_jobs
     for rate, plan_kwh, baseline_kwh in zip(held, plan.unknown_job_kwh, baseline.unknown_job_kwh, strict=True):
         extra_kwh = plan_kwh - baseline_kwh

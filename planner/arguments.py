@@ -28,11 +28,11 @@ _OPTION_PHRASES = {
     "crossover_rate": "a crossover rate",
     "mutation_rate": "a mutation rate",
     "evaporation_rate": "an evaporation rate",
-    "knowledge": "the switch for knowledge",
-    "seeding": "the switch for seeding",
+    "knowledge": "the switch for knowledge",  # whether the ant colony heeds the lower bound's dual prices
+    "seeding": "the switch for seeding",  # whether a population starts from the baselines and priority rules
     "local_search": "the switch for local search",
     "scheduler": "a scheduler",
-    "policy": "weights",
+    "policy": "weights",  # the trained policy of the solver rl
 }
 
 

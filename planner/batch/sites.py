@@ -1,4 +1,7 @@
-"""The layout of an export: one folder, or for linked sites a folder for each and a timetable of transfers."""
+"""The layout of an export: one folder, or for linked sites a folder for each and a timetable of transfers.
+
+Sites are *linked* if the cluster has network links between them. A *transfer* moves data over such a link.
+"""
 
 import tempfile
 import warnings

@@ -2,6 +2,9 @@
 
 An agent may hold its job back until the power cap has room, and its controller may leave the planned clocks. The batch
 system sees neither, so audit, replan and watch all correct its records from these logs.
+
+Each batch job counts as a job of its own here, so a job's index selects both its outcome and its one segment. Times
+count from the campaign's start, and an outcome's times are NaN where unknown, which `np.fmax` and `np.fmin` skip.
 """
 
 import math
@@ -28,6 +31,7 @@ def with_clock_logs(
 
     The time is that up to which the plan and the outcomes are known. It is `now_s`, but if that stands for the present,
     it moves on to include any job that started or ended while the records were being read.
+    `now_s` may be NaN, as in an audit of records that hold no times.
     """
     logs = {job: log for job in outcomes if (log := _read_log(plan, job)) is not None}
     present_s = time.time() - plan.campaign.start.timestamp()
@@ -51,7 +55,10 @@ def with_clock_logs(
 
 
 def _read_log(plan: PlanInForce, job: int) -> _ClockLog | None:
-    """Read a job's log, with times from the campaign's start. Returns None if it has none."""
+    """Read a job's log, with times from the campaign's start. Returns None if it has none.
+
+    The log is empty while the agent holds the job back. Its first entry is when the work began.
+    """
     entry = plan.submitted.entries.get(plan.campaign.jobs.ids[job]) if plan.submitted else None
     try:
         log = read_clock_log(entry.timetable_path) if entry else None

@@ -44,7 +44,7 @@ class SubmittedFolder:
     @property
     def plant_until(self) -> float:
         """The Unix time at which those changes stopped: inf while they go on, and -inf if they never began."""
-        if self.is_cancelled:
+        if self.is_cancelled:  # cancel.sh rewrites the record, so the file's time is that of the cancellation
             return (self.path / RECORD).stat().st_mtime
         return math.inf if self.record.is_begun else -math.inf
 
@@ -93,6 +93,7 @@ def _read_folder(path: Path, sites: list[int]) -> SubmittedFolder:
         plan, record = read_json(path / PLAN), Record.read(path)
     except RefusedError as error:
         raise InputError(f"{error}; name the folder that export wrote") from None
+    # `replaces` is the folder of the export that a replan takes over from, and None in a first plan.
     if not record.is_begun and (plan["jobs"] or plan["replaces"]):  # otherwise it has nothing to submit or cancel
         fix = "run its submit.sh, or name the folder whose submit.sh was run last"
         raise InputError(f"{path}: it was never submitted; {fix}")

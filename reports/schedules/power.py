@@ -24,6 +24,7 @@ def plot_power(campaign: Campaign, replay: Replay, ax: Axes | None = None, site:
         InputError: If the campaign has no such site.
     """
     ax = prepare(ax)
+    # `series` has a row for each interval of time, and `unit_s` is the seconds in one unit of the x axis.
     series, unit_s = site_series(replay, site), time_axis(ax, campaign)
     draw_steps(ax, series, series["facility_power_w"] / 1000, unit_s, color=ORANGE, label="Nodes and cooling")
     draw_steps(ax, series, series["node_power_w"] / 1000, unit_s, color=BLUE, label="Nodes")
@@ -37,7 +38,7 @@ def plot_power(campaign: Campaign, replay: Replay, ax: Axes | None = None, site:
             linewidth=0.9,
             label="Cap on nodes (cooling is not counted)",
         )
-    ax.set_ylim(0, ax.dataLim.ymax * 1.05 or 1)
+    ax.set_ylim(0, ax.dataLim.ymax * 1.05 or 1)  # 1 kW if everything drawn is 0
     ax.set_ylabel("Power (kW)")
     legend_above(ax)
     return ax

@@ -10,10 +10,11 @@ DEFAULT_GAP = 1e-6
 class Certificate:
     """The best lower bound so far, shared by the stages of a plan. Every solver that proves a bound raises it."""
 
-    gap: float = DEFAULT_GAP  # a search may end once its plan is this close to the bound
+    gap: float = DEFAULT_GAP  # a search may end once its plan is this close to the bound, as a share of its value
     lower_bound: float = -math.inf  # no valid schedule without late jobs has a lower value
     rules_out_on_time: bool = False  # every valid schedule has a late job
-    # The bound's shadow prices: estimates of the value that one more node or kilowatt saves. Empty if unknown.
+    # The bound's shadow prices: estimates of the value that one more node or kilowatt saves over the whole horizon.
+    # Empty if unknown.
     node_worth: dict[tuple[int, int], float] = field(default_factory=dict)  # by pool: (site, node type)
     kilowatt_worth: dict[int, float] = field(default_factory=dict)  # by site
 

@@ -27,6 +27,7 @@ def search_exactly(
     """
     if stop():
         return
+    # The certificate holds the best lower bound proved so far, and the relative gap at which a search may end.
     start, certificate = incumbent.valid_plan, incumbent.certificate
     request = SolveRequest(
         campaign=incumbent.campaign,
@@ -52,7 +53,7 @@ def _take(improvements: list[Improvement], incumbent: Incumbent, stop: Stop) -> 
     for improvement in improvements:
         incumbent.certificate.raise_to(improvement.lower_bound)
     schedules = [improvement.schedule for improvement in improvements if improvement.schedule is not None]
-    if stop.iterations is None:
+    if stop.iterations is None:  # otherwise they stay in order, since timing decides which arrive together
         schedules.reverse()  # later ones are usually better, so those go first in case time runs out
     for schedule in schedules:
         evaluated = Evaluated.of(incumbent.campaign, schedule)

@@ -23,7 +23,7 @@ class PointChoice(NamedTuple):
     """The variables of one operating point of one mode in one slot."""
 
     mode: Mode
-    point: int
+    point: int  # an index into the arrays of `mode.points`, such as `speed`, `level` and `variant`
     is_taken: Variable
     share: Variable  # of the slot; less than all of it only in the last
 
@@ -54,6 +54,7 @@ class JobVariables:
         self.slots = scope.windows[job]
         self.extras = campaign.jobs.extras_of(job)
         self.work_share = work_share
+        # Every slot lists its choices in the same order, so one index is the same mode and point in all slots.
         self.choices = {
             slot: [
                 PointChoice(mode, point, builder.binary("taken"), builder.continuous("share"))
@@ -64,6 +65,7 @@ class JobVariables:
         }
         self.begins_segment = {slot: builder.binary("begins") for slot in self.slots}
         self.ends_job = {slot: builder.binary("ends") for slot in self.slots}
+        # A job without checkpoints has one segment, so the same binaries serve for both.
         self.starts_job = (
             {slot: builder.binary("opens") for slot in self.slots} if self.extras.checkpoints else self.begins_segment
         )
@@ -95,8 +97,8 @@ class JobVariables:
             for own in self.choices.values()
             for each in own
         )
-        # The shares of the job done in all slots add up to this part's share plus its overheads. `scale_s` is on both
-        # sides, to keep the coefficients near 1.
+        # The shares of the job done in all slots add up to this part's share plus its overheads. `done` is that sum
+        # divided by `slot_s`, since its shares are of slots. `scale_s` is on both sides, to keep coefficients near 1.
         scale_s = min(mode.runtime_s for mode in modes)
         builder.require("work", scale_s * done == scale_s / campaign.slot_s * (work_share + total(self._overheads())))
 
@@ -243,7 +245,7 @@ class JobVariables:
                         builder.require("restart", restart <= self.begins_segment[slot] - self.starts_job[slot])
                         builder.require("restart", restart <= self._in_mode(slot, mode))
                     yield restart * (self.extras.restart_s / mode.runtime_s)
-                if mode.curve.switch_s:
+                if mode.curve.switch_s:  # the run time that a change of variant adds
                     switch = builder.continuous("switch", 0, 1)
                     for variant in np.unique(mode.points.variant):
                         now, before = (
@@ -283,7 +285,7 @@ class JobVariables:
                         if read(is_used) > 0.5
                     ),
                     "clock_mhz": mode.node_type.clocks_mhz[mode.points.level[point]],
-                    "variant": list(mode.curve.strategies)[mode.points.variant[point]],
+                    "variant": list(mode.curve.strategies)[mode.points.variant[point]],  # the variant's name
                     "segment": segment,
                 }
                 # The slot extends the last pulse if that row has the same nodes, clock, variant and segment.
