@@ -17,6 +17,7 @@ from pulseplan.models.jobs import AppCurve, Jobs
 def typed_headers(table: Table, cluster: Cluster) -> dict[str, str]:
     """Return the header of each `runtime_s.TYPE` column, by the name of its node type."""
     names = [node_type.name for node_type in cluster.node_types]
+    # `fold` ignores case and reads blanks as underscores, so several node types may have the same folded name.
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(fold(name), []).append(name)
@@ -65,8 +66,10 @@ def check_runtimes(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str
     if not no_default.any():
         return
     app_names, app_of = np.unique(jobs.app, return_inverse=True)
+    # Each pool is keyed by (site, node type), and `members` is its nodes. A job takes all its nodes from one pool.
     for (_, type_index), members in cluster.pools.items():
         node_type = cluster.node_types[type_index]
+        # By job: whether its app has figures for this node type.
         listed = np.array([node_type.name in apps[app] for app in app_names])[app_of]
         fits = listed & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus)
         fits &= jobs.cores <= node_type.cores

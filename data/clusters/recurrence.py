@@ -1,6 +1,7 @@
 """Expand recurring reservations into all their windows. Slurm lists only the next one.
 
-An *allocation* is a window of time in which a job or a reservation holds some nodes.
+An *allocation* is a window of time in which a job or a reservation holds some nodes. Its `start_s` and `end_s` are in
+Unix time, and its `holder` is a name for messages, such as "reservation course".
 """
 
 import math
@@ -67,6 +68,7 @@ def repeat_recurring(
 def _windows_s(allocation: Allocation, from_s: float, until_s: float, zone: ZoneInfo) -> tuple[Floats, Floats]:
     """Starts and ends, from a little before `from_s` to at least one that starts after `until_s`."""
     period_s = _PERIODS_S[allocation.recurrence]
+    # `first` and `last` count periods from the window that Slurm lists.
     first = max(0, math.floor((from_s - allocation.end_s) / period_s) - 1)
     last = max(0, math.ceil((until_s - allocation.start_s) / period_s)) + 7  # a weekend comes within seven days
     check_window_count(last - first, allocation.holder)

@@ -43,6 +43,7 @@ def export(
     if not (replayed := replay_file(campaign, schedule_file)).valid:
         say(f"The schedule is not valid, so it is not exported: {replayed.violations[0].message}", err=True)
         raise typer.Exit(NOT_VALID)
+    # These are the largest errors that the controller is to expect. None leaves the export its defaults.
     is_given = runtime_error is not None or thermal_error is not None or disturb
     expected = resilience.disturbances_of(runtime_error, thermal_error, disturb) if is_given else None
     paths = pulseplan.export(
@@ -70,6 +71,11 @@ def export(
 
 
 def _describe_wall_times(campaign: "pulseplan.Campaign", margin: float | None, margin_s: float) -> str:
+    """Say how the wall times were chosen.
+
+    A job's *slowed duration* is its run time at the planned clocks. Its own limit *at its planned pace* is the time
+    limit that it came with, stretched as much as the plan stretches its run time. `usual` is for a job without one.
+    """
     usual = "twice its slowed duration" if margin is None else f"its slowed duration plus {margin:.0%}"
     text = f"Each wall time covers the job's own limit at its planned pace, or {usual}, and {margin_s:g} s more."
     if any(site.max_walltime_s < math.inf for site in campaign.cluster.sites):

@@ -42,6 +42,7 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     A deadline that the time buffers would put out of reach moves just far enough, so that the job still hurries.
     """
     cluster, nodes, jobs = campaign.cluster, campaign.cluster.nodes, campaign.jobs
+    # `initial_dies_c` is each node's die temperature as the campaign begins, before any job runs.
     headroom_k = nodes.limit_c - initial_dies_c(campaign)  # by node
     margin_k = (_MOST_OF_RISE * headroom_k).clip(0, margins.thermal_margin_k)
     sites = []
@@ -74,7 +75,10 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
 def with_reserves_at(campaign: Campaign, margins: Margins) -> Campaign:
     """Return the original campaign with its jobs' wall time reserves, as found under the thermal and power margins.
 
-    Such a margin may force a job to run slowly, just as a real limit may, which is not held against the plan.
+    A plan is faulted for a job that runs so long that it uses up its reserve. But a reserve always allows the job's
+    length under backfilling at the top clock, since heat or a cap may force that on it. The margins lower the die
+    limits and caps, and may force it to run longer still. So that length is measured with the margins in place. The
+    time buffers are left out, because the plan is judged on the real run times.
     """
     cautious = with_margins(campaign, margins._replace(time_buffer=0.0, time_buffer_s=0.0))
     return with_reserves(campaign, find_reserves(cautious).reserves)
@@ -93,6 +97,7 @@ def _earliest_finishes_s(campaign: Campaign) -> Floats:
     finish_s = np.zeros(len(campaign.jobs))
     for job in campaign.jobs.parents_first.tolist():
         ready_s = finish_s[list(campaign.jobs.after[job])].max(initial=campaign.release_slots[job] * slot_s)
+        # A mode's `least_s` is the job's run time in that mode at top speed.
         least_s = min((mode.least_s for mode in campaign.modes[job]), default=0.0)
         finish_s[job] = np.ceil(ready_s / slot_s - 1e-9) * slot_s + least_s
     return finish_s

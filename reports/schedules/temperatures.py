@@ -11,7 +11,8 @@ from pulseplan.reports.style import BLUE, INK, VERMILION, draw_steps, legend_abo
 def plot_temperatures(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
     """Plot one site's hottest die and hottest inlet over time, against their limits.
 
-    Each step is the peak between two consecutive events of the replay.
+    Each step is the peak between two consecutive events of the replay. The events are the slot boundaries and the
+    instants at which a job starts or stops drawing power.
 
     Args:
         campaign: The campaign that the schedule is for.
@@ -29,8 +30,10 @@ def plot_temperatures(campaign: Campaign, replay: Replay, ax: Axes | None = None
     series, unit_s = site_series(replay, site), time_axis(ax, campaign)
     draw_steps(ax, series, series["hottest_die_c"], unit_s, color=VERMILION, label="Hottest die")
 
+    # `headroom_k` is the least distance from any of the site's dies up to its own limit.
     # Where nodes differ in their limit, no one line is the limit. This one keeps the gap between the lines true.
     ceiling_c = (series["hottest_die_c"] + series["headroom_k"]).round(9)
+    # The rounding above removes floating-point noise, so that a limit common to all nodes is one value.
     label = "Die limit" if ceiling_c.nunique() == 1 else "Hottest die plus least headroom"
     draw_steps(ax, series, ceiling_c, unit_s, color=INK, linestyle="--", label=label)
 

@@ -67,6 +67,7 @@ def to_schedule(reduction: Reduction, plan: Plan) -> Schedule:
         # Best fit: the nodes with the fewest GPUs left over. Those with too few come last.
         chosen = np.sort(np.argsort(np.where(gpus_left_over < 0, free.shape[1], gpus_left_over), kind="stable")[:width])
         ends[job] = start + reduction.duration_slots[job, group]
+        # Each node's row is sorted, so its first `gpus` entries are GPUs that are free by now.
         free[chosen, :gpus] = ends[job]
         free[chosen] = np.sort(free[chosen], axis=1)
         members = reduction.groups[group].nodes[chosen].tolist()

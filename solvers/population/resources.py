@@ -1,17 +1,21 @@
 """What the window model counts: each pool's GPUs and hosts, each site's power and storage, and the links.
 
-`ga` and `aco` search this model. Each limit is a row of whole numbers, by slot. A *unit* of a pool is one GPU. A
+In the *window model*, each segment only chooses a mode and a window, and nodes are only counted. The genetic algorithm
+`ga` and the ant colony `aco` search it. Each limit is a row of whole numbers, by slot. A *unit* of a pool is one GPU. A
 *claim* is what a mode takes of a storage or a link. A *host* is a node, or a set of nodes, that segments of one width
 share.
 
-In the table of window costs, a segment's starts are `stride` slots apart. A mode has a number of `lengths`, of which
-the shortest is `least + 1` strides. A segment must finish by `due`, and its `end` is that rounded up.
+`table` has the least cost of every window of every mode. It comes from the lower bound's `relaxation`. Its `ranges`
+have a row for each segment, whose starts are `stride` slots apart from `first_start` on. A segment must finish by
+`due`, and its `end` is that rounded up. Its `tabulated_modes` have a row for each of `problem.modes`, in the same
+order. A mode has a number of `lengths`, one stride apart, of which the shortest is `least + 1` strides.
 `table.spare_w[site, slot]` is the watts that the cap leaves for jobs.
 
 `pools.units` is the units that each mode takes, and `pools.sizes` the nodes of each pool. A mode takes `gpus` GPUs on
 each of `width` nodes. It `shares` if it leaves room on them for other segments. Its operating points run from
 `first_point` up to `end_point` in order of power, and a point's `load_w` is the watts of one GPU. `gpu_idle_w` is what
-an idle GPU draws, and `host_extra_w` what a host draws above idle while anything runs on it.
+an idle GPU draws, and `host_extra_w` what the rest of a node, besides its GPUs, draws above idle while anything runs
+on it.
 """
 
 import math
@@ -84,6 +88,7 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     ranges = table.ranges
     segment = table.tabulated_modes["segment"][mode_number]
     slots = (table.tabulated_modes["least"][mode_number] + length_index + 1) * ranges["stride"][segment]
+    # `work` is in slots at speed 1. A window that ends at the due time loses the part of its last slot after that.
     needed_speed = modes["work"][mode_number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
     point = modes["first_point"][mode_number]
     last = modes["end_point"][mode_number] - 1
@@ -109,11 +114,14 @@ def host_shares(problem: Problem) -> Floats:
     pools = problem.pools[problem.modes["pool"]]
     gpus = problem.nodes["capacity"][pools["first_node"], GPUS]
     capacity = np.column_stack([gpus, pools["cores"], pools["bandwidth"]]).clip(1)
+    # A mode's `need` is its row of `problem.needs`: the GPUs, cores and bandwidth that it takes on each of its nodes.
     return np.where(problem.modes["shares"], (problem.needs[problem.modes["need"]] / capacity).max(axis=1), 1.0)
 
 
 def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, Ints]:
     """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
+
+    Hosts are numbered in one sequence over all pools and widths, and those of a mode are consecutive.
 
     Modes of one width in one pool have the same hosts. There are enough hosts for each to be only half full, even if
     every segment ran from its earliest start to its due time. That count is limited to what the pool's nodes can form.

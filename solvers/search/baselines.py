@@ -74,6 +74,7 @@ def _backfill(
         profile, placed, running_value = start.profile, start.placed, start.placed_value
     else:
         profile, placed, running_value = instance.new_profile(), instance.new_placements(), 0.0
+    # The heap is for the segments that are yet to join the queue, and the last array is the queue.
     working_memory = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
     with np.errstate(over="ignore"):  # the kernel's bit counting overflows on purpose, and numpy would warn
         run(problem, profile, placed, *working_memory, top_level, conservative, rule, halt, scores)
@@ -129,9 +130,11 @@ class Backfiller:
         """
         self.top_clock()  # so that there is one run however little time is left
         clocks_mhz = self.instance.campaign.clocks_mhz
+        # The likeliest ceilings come first, in case time runs out.
         levels = sorted(
             range(len(clocks_mhz)), key=lambda level: abs(clocks_mhz[level] - _LIKELY_BEST_CLOCK * clocks_mhz[-1])
         )
+        # Each thread needs a resource profile of its own, so memory may limit their number.
         threads = profiles_that_fit(threads, self.instance.new_profile())
         while (untried := [level for level in levels if level not in self.runs]) and not stop():
             self._run_all(untried, threads, stop)

@@ -1,6 +1,7 @@
 """Read jobs from any table that has a row for each job, such as a CSV or Parquet file.
 
 A *field* is something that is read of a job, such as its run time. A Slurm job *step* is a part of a job, and no job.
+`source.mapping` has the user's --map options: for each field named there, the text that gives its column.
 """
 
 import re
@@ -59,8 +60,8 @@ def read_job_table(table: Table, source: Source) -> Trace:
     # The field `run`, by which repeated records are dropped, stays empty: a table may give all tasks of an array one
     # id, so even equal rows are different jobs.
     return Trace.of_columns(
-        is_job,
-        dated=clock.dated,
+        is_job,  # by row of the table; the columns below have only the jobs, and the other rows are marked as steps
+        dated=clock.dated,  # whether times are Unix seconds, or count from an instant that the table does not name
         id=labels(jobs, names.get("id")),
         submit_s=submit_s,
         runtime_s=runtime_s,

@@ -1,8 +1,8 @@
 """The power that a schedule draws in each slot, from which a Pareto front gets its value under any tariff.
 
 A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for each slot in `placed.points`
-from its `pulses_at` on. A cell's `tenants` is the number of segments that share its node in its slot, and `host_on` the
-share of the slot in which any of them runs.
+from its `pulses_at` on. A *cell* is one node in one slot. Its `tenants` is the number of segments that share the node
+then, and `host_on` the share of the slot in which any of them runs.
 
 An assignment takes the slots from `start` up to but not including `end`, and its `finish` is the instant in the last
 slot at which it is done. A mode takes `gpus` GPUs on each of `width` nodes. A point's `gpu_w` is the watts of one GPU.
@@ -23,6 +23,7 @@ def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, po
         mode = problem.modes[assignment.mode]
         site = problem.pools[mode.pool].site
         for slot in range(assignment.start, assignment.end):
+            # `finish` counts slots from time 0, so this is 1 in all but the last slot.
             slot_share = min(assignment.finish - slot, 1.0)
             gpu_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].gpu_w
             for index in range(segment.nodes_at, segment.nodes_at + mode.width):
