@@ -124,6 +124,7 @@ def _apply_flags(reservation: Allocation, flags: list[str], listing: Listing) ->
         return reservation._replace(end_s=math.inf, gpus=None)
     if "MAINT" in flags:
         reservation = reservation._replace(gpus=None)
+    # Only a window with a known start and an end can be repeated. A start of 0 stands for one that is not listed.
     if reservation.start_s > 0 and reservation.end_s < math.inf:
         return reservation._replace(recurrence=next((flag for flag in RECURRENCES if flag in flags), ""))
     return reservation

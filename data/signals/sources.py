@@ -16,9 +16,11 @@ from pulseplan.data.tables import Table, read_table, table_from_frame, table_fro
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES, UNREAD_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES
 from pulseplan.models.errors import InputError
 
-# The headers and keys by which each publisher is recognised.
+# The headers and keys by which each publisher is recognised. SMARD (Germany), Energinet (Denmark), AEMO (Australia),
+# EIA (the United States) and ENTSO-E (Europe) publish electricity data, and Open-Meteo publishes the weather.
 _SMARD_TIMES = ("Datum von", "Datum", "Start date", "Date")
 _ENERGINET_TIMES = ("HourUTC", "HourDK", "TimeUTC", "TimeDK")
+# The table readers take these as `expected`, to tell the header from title rows. None of them is required.
 _TIME_HEADERS = (*_SMARD_TIMES, *_ENERGINET_TIMES, "time", "timestamp", "datetime", "Datetime (UTC)", "MTU (CET/CEST)")
 _OFFSET_HEADER = re.compile("utc[_ ]offset[_ ]seconds", re.I)
 _EIA_FUELS = ("WND", "SUN", "WAT", "NG", "COL", "NUC")

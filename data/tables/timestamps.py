@@ -95,6 +95,7 @@ def parse_timestamps(
     with `order_fix`.
     """
     parts = _Parts(texts)
+    # `refuse` raises a CellError for the first row that is marked, with a cause and advice on how to fix it.
     refuse(~parts.found & flags(pc.not_equal(texts, "")), "is not a date and time", ISO_FIX)
     refuse(parts.found & ~parts.year_first & (parts.digits("third") != 4), "has no four-digit year", ISO_FIX)
     if stated_order is None:

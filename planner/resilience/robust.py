@@ -82,7 +82,7 @@ def plan_robustly(
         disturbances: The errors to expect. At least one must be given.
         solver: A solver's name or a function, as for `plan`.
         deadline_share: The share of deadlines that simulated runs must meet.
-        controller: The controller that will run the plan. Without it, the plan is for a default export.
+        controller: The controller that will run the plan. Without it, the one that `export` uses by default.
         weights: For the learned controller: a policy file that `train` wrote, in place of the shipped one.
         time_limit: Seconds for all plans and simulations: 60 by default, and no limit if `iterations` is given.
         iterations: A budget of iterations for each plan.
@@ -172,7 +172,8 @@ class _MarginSearch:
             if not padded_result.valid:
                 continue
             # The plan was made with padded run times. It is judged on the real ones, with each job's start and pulses
-            # kept, and with the wall time reserves that hold under these margins.
+            # kept. `slowed_jobs` are those that run so long that they use up their wall time reserve. A slowdown that
+            # heat or a cap forces is excused, so the reserves are worked out with these margins on both.
             found = without_buffers(with_reserves_at(self._campaign, margins), padded_result.schedule)
             if found.replay.valid and not found.slowed_jobs:
                 last = self._simulate(found, _TUNING, stop, simulation_s)
@@ -225,6 +226,7 @@ class _MarginSearch:
         if simulation.throttled_runs:
             wider_k = max(thermal_error_k + _THERMAL_EXTRA_K, margins.thermal_margin_k + _THERMAL_STEP_K)
             margins = margins._replace(thermal_margin_k=wider_k)
+        # `cap_margin` is the share that is taken off the power which the cap leaves for jobs.
         if simulation.over_cap_runs:
             margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + _CAP_STEP), _MOST_CAP_MARGIN))
         # `not` with `>=` also counts an interval of NaN as a miss.
@@ -232,6 +234,7 @@ class _MarginSearch:
         if misses_share or (_faults(simulation) and self._control_options.controller == FOLLOW):
             # A feedback controller makes up for part of the errors, so it gets only half of them at a time.
             step = 1.0 if self._control_options.controller == FOLLOW else 0.5
+            # A plan pads each run time by the share `time_buffer`, and by `time_buffer_s` seconds on top.
             most_buffer = _MOST_TIME_BUFFER * disturbances.runtime_error
             stepped_k = min(margins.thermal_margin_k + step * thermal_error_k, thermal_error_k)
             margins = margins._replace(

@@ -60,21 +60,28 @@ class Colony(Search):
         self._evaporation_rate = self.params.evaporation_rate if rate is None else rate
         shape = (len(self.leader), 2, OPTIONS)  # [segment, BY_START or BY_PLACE, option]
         self.pheromone = np.ones(shape, np.float32) if state.pheromone is None else state.pheromone.copy()
+        # One packing for each ant's number. Stretches are disjoint, so ant k of every stretch writes its own members
+        # into the same row k.
         self._ants = device.empty(size)
 
     def state(self) -> State:
         """Return the state from which the search can be resumed."""
+        # `_saved_failures` lists the windows that were made dearer because they did not work on real nodes.
         packings = self.leader[None].copy()
         return State(
             self.seed, self.generation, self.improved_at, packings, self._saved_failures(), self.pheromone.copy()
         )
 
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
+        # The tasks and their outcomes are by [stretch, ant]. A task's `mother` is the row of the packing that it
+        # starts from, in a table of parents.
         tasks = self._annealing_tasks(stretches, self.size, self.annealing.moves, rng)
         tasks["mother"] = 0  # every ant starts from the leader, the only row of the parents
-        # The kernels shift the product of a segment's size and this noise down by ONE twice, hence both factors.
-        tasks["noise"] = round(self.params.noise * ONE * ONE)  # in the kernels' fixed point
-        packings = (self.device.put(self.leader[None]), self._ants)
+        # The kernels work in whole numbers, with ONE (256) standing for 1. The noise is too small a share for that
+        # scale, so they take it out of ONE * ONE.
+        tasks["noise"] = round(self.params.noise * ONE * ONE)
+        packings = (self.device.put(self.leader[None]), self._ants)  # the parents, and the rows for the results
+        # The kernel `improve` inserts a stretch's missing members, and then anneals it.
         outcomes = self._run("improve", tasks, stretches, packings, give_up, self._aversion())
         best_ants = best_first(outcomes)[:, 0]  # [stretch]: the row of its best ant
         has_gained = False
@@ -108,6 +115,7 @@ class Colony(Search):
         # A start's number is its position among the segment's `start_count` possible starts.
         start_numbers, _ = self.model.window_numbers(genes, placed)
         start_options = start_numbers * OPTIONS // self.model.arrays.segments["start_count"][placed]
+        # A place's option is a simple hash of its mode's and its host's numbers, so several places may share one.
         # The kernels bin an ant's options in the same way.
         place_options = (genes["mode"] + genes["host"] + 1) % OPTIONS  # a gene without a host has -1
         self.pheromone[placed, BY_START, start_options] += rate

@@ -24,6 +24,7 @@ from pulseplan.models.jobs import Jobs
 from pulseplan.models.levers.extras import NO_EXTRAS, Extras
 from pulseplan.models.limits import MAX_CHOICES, TOLERANCE
 
+# The columns of text. Unlike the others, they are no evidence of which decimal mark the file uses.
 LEVER_LABELS = ("widths", "restart_command", "divisible", "fixed_site", "sent_to")
 LEVER_COLUMNS = (*LEVER_LABELS, "serial_fraction", "restart_s", "cores", "mips", "fixed_start_s", "fixed_start")
 DATA, _SENT = "data_gb", "sent_gb"  # each is followed by a dot and a site
@@ -44,6 +45,7 @@ def lever_headers(table: Table, cluster: Cluster) -> list[str]:
 
 
 def _is_lever(header: str, cluster: Cluster) -> bool:
+    # `fold` ignores letter case, and reads spaces as underscores.
     stem, dot, _ = header.partition(".")
     if fold(stem) == DATA:
         return bool(dot or cluster.links)
@@ -67,6 +69,7 @@ def read_extras(
     is_divisible = _flags(table, "divisible")
     cores = _amounts(table, "cores", 0)
     mips = _amounts(table, "mips", math.inf)
+    # Seconds since `start`, from `fixed_start_s` or the timestamps of `fixed_start`. NaN leaves a job's start free.
     fixed_s = moments_s(table, "fixed_start", start, timezone, allow_inf=False)
     fixed = "fixed_start_s" if "fixed_start_s" in table else "fixed_start"
     on_grid_s = np.rint(fixed_s / slot_s) * slot_s

@@ -12,7 +12,8 @@ from pulseplan.data.traces.options import When, parse_duration_s, parse_moment
 from pulseplan.models.errors import InputError, suggest
 
 PREFIX = "#PULSEPLAN"
-# In another spelling, the word begins such a line only if a setting follows, since it may also begin a sentence.
+# A line of settings begins with PREFIX. Another spelling, such as `# pulseplan`, counts only if `key=` follows, since
+# it may also begin an ordinary comment. The group is the rest of the line.
 _LINE = re.compile(rf"\s*(?:{PREFIX}\b:?|#\s*(?i:pulseplan):?(?=\s+[\w-]+\s*=))(.*)")
 _KIND_OF_DEPENDENCY = {"after": AFTER_OK, "after_any": AFTER_ANY, "after_same_task": AFTER_SAME_TASK}
 _KEYS = ("app", "runtime", "deadline", *_KIND_OF_DEPENDENCY)
@@ -24,7 +25,7 @@ class Comments:
 
     app: str = ""
     runtime_s: float = nan
-    deadline: When | None = None
+    deadline: When | None = None  # a date or a duration
     dependencies: list[str] = field(default_factory=list)  # each as a kind and a script's name: `afterok:prepare`
 
 

@@ -122,6 +122,7 @@ class ControlLoop:
         tick = math.floor((now_s + self._origin_s - self._settings["origin_s"]) / self._config.tuning[0].tick_s)
         is_waiting = self._setpoint is None
         # It decides at each tick, and as soon as a pulse has lasted long enough for the clock to change.
+        # `at_s` is the time of the controller's latest update, and `held_until_s` is when the clock may change again.
         must_decide = tick != self._tick or control.at_s < control.held_until_s <= now_s
         must_exchange = (self._limits or is_waiting) and now_s >= self._exchanged_s + self._claims_file.period_s
         if must_decide or must_exchange:
@@ -203,6 +204,7 @@ class ControlLoop:
         # `allowed_w` is what the job may draw now, and `lasting_w` what it may for as long as a new pulse must last.
         index = controllers.commit(config, memory, 0, grant.allowed_w, grant.lasting_w)
         self._held_w = drawn_w(config, memory, config.jobs[0], index)
+        # For each node, the fan level that the controller has chosen, and the level in the plan.
         fans = {
             node: (estimate.fan, reading.planned_fan)
             for node, estimate, reading in zip(self._settings["nodes"], memory.estimates, memory.readings)

@@ -2,7 +2,10 @@
 
 It tries every start and a few steady clocks against the GPUs, power and heat that the plan leaves free. The results are
 observations about that plan, not proofs. A *stay* is one pulse of the plan on one node. Times are in slots, and jobs go
-by their segment numbers.
+by their segment numbers. `problem` is the campaign compiled to arrays, in which the nodes are numbered pool by pool.
+
+A mode takes `width` nodes and `gpus` GPUs on each. Its `work` is its length in slots at speed 1, and `top_speed` is the
+speed of its fastest operating point. A `Verdict` is a cause, a sentence for the user, and any job that is waited for.
 
 `windows` has each job's release, least length and deadline, and the `tolerance` on times. `effort` is a budget of
 computation, which is spent in array elements processed. A node's `idle_ceiling_c` is the warmest air that it can stand
@@ -76,6 +79,8 @@ class Headroom:
         self._levers = LeverLimits(replay)
         # On a node without GPUs the cores stand in for them, as in the compiled problem.
         units = np.where(campaign.cluster.nodes.gpus[stays.node] > 0, stays.gpus, stays.cores)
+        # `host_extra_w` is what a host draws above idle while anything runs. A stay bears it by its share of the GPUs.
+        # `_watts` is all that a stay adds to an idle node: on its GPUs, its cores and the host.
         host_w = units * (nodes["host_extra_w"] / nodes["capacity"][:, GPUS])[self._node]
         self._watts: Floats = stays.gpus * (stays.gpu_w - nodes["gpu_idle_w"][self._node]) + stays.cpu_w + host_w
         self._pool = np.searchsorted(problem.pools["end_node"], self._node, side="right")
@@ -100,6 +105,7 @@ class Headroom:
             first_rack += len(site.racks)
             self.air_c[:, racks] += rack_w[:, racks] @ site.recirculation_k_per_w.T
             series = replay.series[replay.series["site"] == site.name]
+            # The replay's series may have several rows in a slot. `firsts` has the first row of each slot.
             firsts = np.searchsorted(series["start_s"], campaign.slot_starts_s)
             spare_w = (series["power_cap_w"] - series["node_power_w"]).to_numpy()
             headroom_k = np.minimum(series["headroom_k"], site.inlet_limit_c - series["hottest_inlet_c"])
@@ -213,6 +219,7 @@ class Headroom:
         ):
             return shortage
 
+        # The test of which nodes are free is charged at a tenth of its elements.
         if not effort.spend(len(slots) * len(nodes) // 10):
             return None
         free = self.busy_gpus[window, members] <= node_gpus - mode.gpus
@@ -221,11 +228,14 @@ class Headroom:
         if not instance.campaign.jobs.gpus_per_node[job]:
             # A job without GPUs can use a node whose GPUs are all taken.
             free |= instance.campaign.cluster.nodes.gpus[instance.machines.node_order[members]] > 0
+        # Each further resource that the job needs (cores, memory bandwidth, storage) gives a cause, and a [slot, node]
+        # mask of where enough of it is free.
         masks = self._levers.free_masks(job, mode.pool, instance.machines.node_order[members], slots)
         # Require one resource after another. The first that leaves too few nodes free for long enough is the cause.
         for cause, mask in [(shortage, free), *masks]:
             free = free & mask
             lasting = _holds_throughout(free, top_length, deadline - ready)
+            # `lasting` is by [start, node]. A node is usable if it is free for some start that has enough such nodes.
             usable = lasting[lasting.sum(axis=1) >= mode.width].any(axis=0)
             if not usable.any():
                 return cause
@@ -259,17 +269,22 @@ class Headroom:
         spread_k_per_w = warming_k_per_w[np.unique(nodes["rack"])].mean(axis=0)
         points = problem.points[mode.first_point : mode.end_point]
         points = np.sort(points[mode.work / points["speed"] - self.windows.tolerance <= slots_left], order="speed")
+        # Of the points that are fast enough, try a few, evenly spread from the slowest to the fastest.
         for point in points[np.unique(np.linspace(0, len(points) - 1, LATENESS.examined_points).round().astype(int))]:
             length = mode.work / point.speed - self.windows.tolerance
+            # `off_die_w` is the part of a point's watts that the CPUs draw, and which therefore does not heat the die.
             heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
             gpu_w = np.maximum(point.gpu_w, nodes["gpu_idle_w"])
             node_w = float(physics.added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"]).mean())
+            # A node's inlet is warmed by its own exhaust, and by that of the job's other nodes in an average rack.
             exhaust_k = node_w * (warming_k_per_w[nodes["rack"], column] + (mode.width - 1) * spread_k_per_w[column])
             settled = 1 - nodes["decay"] ** max(length, 0)  # the share of its full rise that a cold sink reaches
             rise_k = physics.die_rise_k(nodes, heat_w, settled, exhaust_k)
+            # This row has the warmest air in each rack at which all its nodes keep the site's inlet limit.
             inlet_ceiling_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
             cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_ceiling_c) + TOLERANCE
             cool &= (headroom_k + TOLERANCE >= mode.width * node_w * spread_k_per_w.mean())[:, None]
+            # These three have one entry for each start.
             has_gpus = _holds_throughout(free, length, slots_left).sum(axis=1) >= mode.width
             keeps_heat = _holds_throughout(free & cool, length, slots_left).sum(axis=1) >= mode.width
             keeps_cap = _holds_throughout(spare_w + TOLERANCE >= mode.width * node_w, length, slots_left)
@@ -278,7 +293,8 @@ class Headroom:
 
     def _by_slot(self, column: Ints, amounts: Array, columns: int) -> Array:
         """Sum an amount for each stay into a [slot, column] array, over the slots that the stay covers."""
-        # This is a difference array. It has two spare rows, since a stay at the horizon is given an end one slot later.
+        # This is a difference array, with two spare rows. Every stay covers at least one slot, so one that starts at
+        # the horizon ends at `slots + 1`.
         steps = np.zeros((self.problem.slots + 2, columns), amounts.dtype)
         np.add.at(steps, (self._first, column), amounts)
         np.subtract.at(steps, (self._end, column), amounts)

@@ -18,9 +18,9 @@ class Point(NamedTuple):
     """A solution on the front, with its two objective values."""
 
     faults: tuple[float, float]  # the number of jobs left out, and the weight of the late ones
-    values: Values
+    values: Values  # of the two objectives, which are both minimised
     balance: float  # from 0 to 1: the part of the front that it was aimed at
-    placed: Placements
+    placed: Placements  # the schedule in compiled form
 
 
 def undominated(faults: Sequence[tuple[float, ...]], values: Sequence[Values]) -> list[int]:
