@@ -55,7 +55,8 @@ class Trace:
     records: pd.DataFrame  # with the columns of Record
     dated: bool  # whether times are Unix seconds, or count from an instant that the trace does not name
     # For work that is still to run: columns of the jobs table that go into it as they are, by the index of `records`.
-    # They include `nodes` and `gpus_per_node`. `after` and `after_any` hold lists of such indices.
+    # They include `nodes` and `gpus_per_node`. `after` and `after_any` hold lists of such indices: the jobs that this
+    # one waits for. Those in `after_any` need only have ended, and may have failed.
     stated: pd.DataFrame | None = None
     least_finish_s: Floats | None = (
         None  # by the same index: a job's run time, plus the longest chain that it waits for
@@ -87,5 +88,5 @@ class Source:
     path: Path
     columns: tuple[str, ...] = ()  # of a file without a header
     mapping: Mapping[str, str] = field(default_factory=dict)  # column by field
-    app_column: str | None = None
-    zone: ZoneInfo | None = None
+    app_column: str | None = None  # the column or key that names each job's app
+    zone: ZoneInfo | None = None  # the time zone of the file's local times

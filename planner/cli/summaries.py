@@ -124,6 +124,8 @@ def describe_baselines(result: Result) -> str:
             lines.append(f"  {label:<28}backfilling could not place every job")
             continue
         label += f" ({baseline.clock_mhz:g} MHz)"
+        # The saving as a share of the jobs' value, and of the facility's total, which includes the empty cluster.
+        # The plain amount stands in for the first if the jobs' value is not positive in both schedules.
         shares = (
             wording.amount(saved.amount) if saved.share_of_value is None else wording.percent(saved.share_of_value),
             "-" if saved.share_of_facility is None else wording.percent(saved.share_of_facility),

@@ -75,6 +75,7 @@ class _Actuator:
     """Sets the clock of this node's GPUs and the level of its fan, and remembers what it has set."""
 
     def __init__(self, options: AgentOptions, gpus: list[str], timetable: Timetable) -> None:
+        # The commands are taken as a pair, from the options or else the timetable. With none, `Clocks` uses NVML.
         own = (options.set_clock, options.reset_clock)
         self._clocks = Clocks(gpus, *(own if any(own) else (timetable.set_clock, timetable.reset_clock)))
         self._set_fan = (timetable.controller or {}).get("set_fan")  # the site's command, if it has one
@@ -143,6 +144,7 @@ def on_this_node(options: AgentOptions, gpus: list[str], steer: Steer) -> Iterat
 
     def poll() -> Setpoint | None:
         nonlocal retry_s, in_force
+        # `steer` gives None while the job waits to be admitted under its site's limits.
         setpoint = steer(watcher.wait())
         if setpoint and time.monotonic() >= retry_s:
             try:

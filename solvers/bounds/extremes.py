@@ -26,11 +26,15 @@ class Extremes:
         machines, problem = instance.machines, instance.problem
         # `machines.inlet_c` is the empty cluster's air by [slot, rack]. `full_rise_k` and `full_drop_k` (at most 0) are
         # the most that exhaust can move it, and `spare_w` is the headroom under the cap by [site, slot].
+        # `points` are the operating points, so `top_gpu_w` is the most that any job draws on one GPU.
         nodes, top_gpu_w = problem.nodes, problem.points["gpu_w"].max()
         # Other jobs could make room by drawing less than idle, or through negative recirculation.
         self.relief_w = float(relief_w(instance).sum())
+        # `warming_k_per_w` is how much a watt in one rack warms the air of another, so a watt less cools it as much.
         drop_k = machines.full_drop_k - self.relief_w * machines.warming_k_per_w.max()
-        drop_k += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)  # a cold sink counts as cooler air
+        # `initial_heat_k` is how much warmer than in the empty cluster each sink starts. It is negative for a cold
+        # sink, which counts as cooler air.
+        drop_k += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)
         self.coolest_air_c: Floats = machines.inlet_c.min(axis=0) + drop_k  # [rack]
 
         # The warmest air. Where recirculation is negative, a job that draws less than idle warms a rack.
@@ -38,7 +42,8 @@ class Extremes:
         air_c = machines.inlet_c.max(axis=0) + machines.full_rise_k + self.relief_w * cooling_k_per_w
         rise_k = physics.die_rise_k(nodes, physics.added_heat_w(top_gpu_w, nodes["gpu_idle_w"]))
         # `idle_ceiling_c` is the warmest rack air that an idle node's die allows, and INLET_CEILING_C is the warmest
-        # that the inlet limit allows.
+        # that the inlet limit allows. Both tests assume that sinks start as in the empty cluster, so with any other
+        # start heat is taken to be able to bind.
         self.heat_can_bind = bool(
             np.any(air_c[nodes["rack"]] + rise_k > nodes["idle_ceiling_c"])
             or np.any(air_c > problem.rack_rows[INLET_CEILING_C])
@@ -47,6 +52,7 @@ class Extremes:
         # `node_order` is the campaign's index of each compiled node.
         site_of = instance.campaign.cluster.nodes.site[machines.node_order]
         gpus = nodes["capacity"][:, GPUS]
+        # The most that each node can draw above idle. Gross means no credit for a part that draws less than idle.
         node_w = physics.gross_added_node_w(gpus, top_gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
         full_w = np.bincount(site_of, node_w)
         self.cap_can_bind: Bools = full_w > machines.spare_w.min(axis=1)  # [site]

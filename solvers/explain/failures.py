@@ -57,6 +57,7 @@ def explain_failure(
         ]
     if missing and searched and not proofs and not stop():
         proofs = prove_missing(relaxation, replay, stop)
+    # "There is none" means no valid schedule. `least_late_jobs` is a proved lower bound on the number of late jobs.
     if proofs:
         lines.append(f"It is proved that there is none: {proofs[0]}.")
     elif campaign.deadlines == "hard" and findings.least_late_jobs:

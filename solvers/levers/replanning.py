@@ -41,7 +41,8 @@ class Replanner:
     """The solver of a replan.
 
     Attributes:
-        earlier: The earlier plan on the new campaign's slots, with its tables. It may break rules, and lack jobs.
+        earlier: The earlier plan on the new campaign's slots, with its tables of fan levels, supply temperatures and
+            transfers of data between sites. It may break rules, and lack jobs.
         min_gain: The charge for moving a job, as a share of the mean job's value.
     """
 
@@ -50,6 +51,7 @@ class Replanner:
 
     def solve(self, context: PlanContext, stop: Stop) -> None:
         """Give the incumbent the best plan near the earlier one or, if none is valid, a backfilled one."""
+        # `default_context` has what a search at the levers' default settings needs: its instance, threads and so on.
         incumbent, run_context = context.incumbent, context.default_context
         incumbent.update(
             self.search(context.default_lowering, run_context.threads, run_context.rng, stop, run_context.progress)
@@ -123,8 +125,9 @@ class Replanner:
         campaign = default_lowering.original
         # `start` has the settings that the earlier plan uses, and its schedule in the campaign lowered to them.
         _, start = lower_plan(default_lowering, earlier_plan)
-        # A job whose earlier rows are no longer usable has the default cut in `start.settings`. That cut is dropped if
-        # the earlier plan has the job in one segment.
+        # `lower_plan` ignores the earlier pulses of a job that now breaks a rule which the search cannot repair. Such a
+        # job gets the default cut, which is the one that meets the wall time limit. If the earlier plan has the job in
+        # one segment, that cut is dropped, so that the job keeps its own id and can be matched with its earlier place.
         planned_jobs = {campaign.jobs.index_of[job_id] for job_id in self._places}
         uncut_jobs = planned_jobs - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
         earlier_settings = replace(
@@ -186,6 +189,7 @@ class Replanner:
         under_way = serving.intersection(old["job"][old["start_s"] <= TOLERANCE])
         # An old transfer serves if it goes to the job's new site and ends before its new start. It is under way if it
         # starts at time 0, which is the present.
+        # Keeping all that serve is tried first. If that is invalid, only those under way are kept.
         for jobs in filter(None, (serving, under_way)):
             transfers = pd.concat([old[old["job"].isin(jobs)], new[~new["job"].isin(jobs)]], ignore_index=True)
             schedule = Schedule.from_frame(plan.schedule.pulses, **{**plan.schedule.tables, "transfers": transfers})
@@ -217,7 +221,11 @@ def _cut_jobs(schedule: Schedule) -> set[str]:
 
 
 def _with_pieces(earlier: Schedule, pieces: Schedule, campaign: Campaign) -> Schedule:
-    """Return the earlier plan with the rows of its cut and divided jobs also under the ids of their pieces."""
+    """Return the earlier plan with the rows of its cut and divided jobs also under the ids of their pieces.
+
+    The search finds an earlier place by id, and ignores the rows of other ids. So with both sets of rows, one schedule
+    serves whether a lowered campaign has a job whole or in pieces. `pieces` is the earlier plan under the lowered ids.
+    """
 
     def joined(own: pd.DataFrame, of_pieces: pd.DataFrame | None) -> pd.DataFrame:
         if of_pieces is None:

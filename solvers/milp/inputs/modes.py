@@ -87,6 +87,7 @@ def _group(campaign: Campaign, site_model: SiteModel, members: Ints, shared: boo
     for node in members.tolist():
         # The rack tells nodes apart only if a temperature limit can bind and exhaust reaches the inlets.
         rack = site_model.rack[node] if site_model.heat_binds and site_model.warming_k_per_w.any() else None
+        # `host_extra_w` is what a busy host draws above idle, and `down_slots` has each downtime's first and end slot.
         figures = (
             nodes.host_extra_w[node],
             nodes.gpu_idle_w[node],
