@@ -9,6 +9,13 @@ in the budget of watts that a *shared limit* (the power cap, or a rack's inlet l
 Its `begin_s` and `finish_s` are as planned. `work_s` is its own work and `whole_s` that of all its job's segments, in
 seconds at speed 1. `config.falls` lists the drops, and `sure_duration_s` is the time that some work takes in a hurry,
 with a safety margin. A batch job's predecessors are those that it `needs` and those that it `follows` on its GPUs.
+
+`config.jobs` is in the order of `batch_jobs`, with predecessors first. `launch_s` begins as the planned start, and
+`sustainable_speed` is the speed that heat is likely to let a job keep up. A pair such as `first_fall` and `end_fall`
+is the job's range of rows in the table of that name in `config`.
+
+A launched job begins its work only once it is *admitted*: every budget must cover the least watts of it and of the
+running jobs, now and at each drop that it may meet. It is not counted at the drops by which it *promises* to end.
 """
 
 import math
@@ -49,6 +56,7 @@ def set_due_times(
 
     - `deadline_s` is the job's own, and no later than the next downtime of its nodes. For a job that is planned late,
       it is the planned finish.
+      It is also brought forward where a job after it needs that to end before a drop.
     - `due_s` is its latest finish that also leaves the jobs after it in time (total float).
     - `free_s` is its latest finish that delays no other job at all (free float).
     - `launch_s` is when the batch system may start it.
@@ -81,6 +89,7 @@ def set_due_times(
             )
             if options.on_grid:
                 latest_s = math.floor((latest_s + TOLERANCE) / campaign.slot_s) * campaign.slot_s
+            # This job cannot start before its `launch_s`, so nothing is gained if the earlier one ends sooner.
             jobs[earlier].due_s = min(jobs[earlier].due_s, max(latest_s, job.launch_s))
             jobs[earlier].free_s = min(jobs[earlier].free_s, job.begin_s)
 
@@ -107,7 +116,10 @@ def _guarded_overruns(batch_jobs: Sequence[BatchJob], options: ControlOptions) -
 
 
 def _work_s(job: Record, overrun: float) -> float:
-    """A job's work with this overrun, in seconds at speed 1."""
+    """A job's work with this overrun, in seconds at speed 1.
+
+    The overrun is a share of the work of all the job's segments, and all of it is counted against this one.
+    """
     return float(job.work_s + overrun * job.whole_s)
 
 
@@ -129,10 +141,11 @@ def _start_early_for_drops(
     Its controller makes that promise only if `sure_duration_s` fits, and without it the job may not be admitted.
 
     A job that needs much of the budget would otherwise wait until it rises again, and hold up all behind it. So for
-    such a job those before it start early too, as far back as it takes.
+    such a job those before it start early too, as far back as it takes. Such a job is *critical*.
     """
     jobs = config.jobs
-    start_by_s = jobs["begin_s"].copy()
+    start_by_s = jobs["begin_s"].copy()  # brought forward for the jobs that come before a critical one
+    # The time in which each job can promise to end, even with the overrun and a late launch.
     surely_s = [sure_duration_s(job, _work_s(job, overrun)) + _LATE_LAUNCH_S for job in jobs]
     planned_s = jobs["finish_s"] - jobs["begin_s"]
     for position in reversed(range(len(jobs))):
@@ -145,8 +158,12 @@ def _start_early_for_drops(
             beats_drop_s = drop.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
         job.launch_s = max(min(start_by_s[position], beats_drop_s), earliest_s[position])
         for earlier in predecessors[position]:
+            # A critical job, or one that was brought forward for a critical one, passes its early start back: the
+            # earlier job must fit its planned length in before this one's launch.
             if is_critical or start_by_s[position] < job.begin_s:
                 start_by_s[earlier] = min(start_by_s[earlier], job.launch_s - planned_s[earlier])
+            # The earlier job must also end, even with an overrun, while a critical one can still make its promise.
+            # That time becomes its deadline, so that its controller hurries for it.
             if drop is not None and is_critical:
                 end_by_s = max(drop.at_s - surely_s[position], job.launch_s)
                 jobs[earlier].deadline_s = min(jobs[earlier].deadline_s, end_by_s)
@@ -165,11 +182,13 @@ def _start_early_for_deadlines(
 ) -> None:
     """Let each job start in time for its guarded overrun. That usually costs less than hurrying at the end."""
     jobs = config.jobs
-    end_by_s = jobs["deadline_s"].copy()
+    end_by_s = jobs["deadline_s"].copy()  # brought forward to when the jobs after it want to start
     for position in reversed(range(len(jobs))):
         job, overrun = jobs[position], overruns[position]
         planned_s = job.finish_s - job.begin_s
         hurried_s = _work_s(job, overrun) / job.sustainable_speed
+        # The latest start from which, with the overrun, it ends by `end_by_s` at its planned clocks, and by its own
+        # deadline in a hurry. `allowed_s` is the earliest that it may be given.
         wanted_s = min(end_by_s[position] - planned_s * (1 + overrun), job.deadline_s - hurried_s)
         allowed_s = max(job.begin_s - _MOST_ADVANCE * overrun * planned_s, earliest_s[position])
         job.launch_s = min(job.launch_s, max(wanted_s, allowed_s))

@@ -2,6 +2,9 @@
 
 The limits are those on power, temperature, memory bandwidth and storage, and the nodes' downtimes. A breach is either
 measured, or modelled by `as_run`, the replay of the jobs at the times and clocks at which they really ran.
+
+An *attempt* is one real execution of a batch job. `telemetry.logs` gives a series of readings for each of a node's
+GPUs, indexed by seconds from the campaign's start.
 """
 
 import math
@@ -136,6 +139,7 @@ def _measured_heat_breaches(campaign: Campaign, telemetry: Telemetry, until_s: f
             ("inlet_temperature", "inlet", sites[nodes.site[node]].inlet_limit_c),
         ):
             if logs := telemetry.logs(name, field, until_s):
+                # GPUs are read at different times, so each reading holds until that GPU's next, within its log.
                 by_gpu_c = pd.concat(logs, axis="columns").sort_index().ffill(limit_area="inside")
                 hottest_c = by_gpu_c.max(axis="columns")
                 times_s, limits_c = hottest_c.index.to_numpy(), np.full(len(hottest_c), limit_c)

@@ -5,6 +5,9 @@ short searches repair it first. The main search then runs through the same pipel
 
 `rest.kept` has, for each job of the remainder, its index in the old campaign. `rest.overdue` lists, by those old
 indices, the jobs whose fixed start has passed. They have no fixed start in the remainder.
+
+In the old plan's campaign, each segment of a cut job and each *part* (one site's share) of a split job is a job of its
+own. A job's `extras` are its optional attributes, such as a fixed start.
 """
 
 import math
@@ -45,6 +48,8 @@ def plan_remainder(
 
     Short searches first repair the campaign where it has become impossible. They lengthen a horizon that the jobs no
     longer fit, and give the earliest possible start to each job that cannot keep its fixed one.
+
+    `min_gain` is what moving a waiting job must save, as a share of the mean job's value.
     """
     with ctrl_c_stops(stop):
         first_run.compile_now("backfill", "bound", "anneal", progress=progress)
@@ -61,7 +66,9 @@ def plan_remainder(
             start_from=preparation.replanner.earlier,
             allowed_s=preparation.allowed_s,
         )
+        # The result reports on `given`, which lacks the marks on running jobs that only the solvers need.
         result = run_pipeline(task, seed, given=campaign)
+    # A running job that the schedule leaves out could not go on. An empty schedule says nothing about any one job.
     stuck = {campaign.jobs.ids[job] for job in preparation.running}.difference(result.schedule.pulses["job"])
     if stuck and not result.schedule.pulses.empty:
         reason = f"job {min(stuck)} is running, and cannot go on within the limits at any clock; cancel it"
@@ -76,7 +83,10 @@ class _Preparation:
         self, plan: PlanInForce, rest: Remainder, min_gain: float, stop: Stop, seed: int, threads: int
     ) -> None:
         self.campaign = rest.campaign
+        # `replanner.earlier` is what is left of the old plan, on the remainder's slots. The searches stay near it.
         self.replanner = Replanner(earlier_schedule(plan, rest), min_gain)
+        # By job: what must be kept of each running one, which is its nodes, its latest finish, and any clock or variant
+        # that it cannot leave.
         self.running = running_constraints(plan, rest)
         self.allowed_s = _allowed_lengths_s(plan, rest)
         self._overdue = [rest.kept.index(job) for job in rest.overdue]
@@ -101,6 +111,7 @@ class _Preparation:
             unplaced = self._unplaced_jobs()
         if unplaced:
             self._lengthen_horizon()
+        # An overdue job may start at once, and a blocked one no earlier than the fixed start that it had.
         if self._overdue or blocked:
             self._start_soonest(dict.fromkeys(self._overdue, 0.0) | blocked)
         for job, fixed_s in blocked.items():
@@ -141,6 +152,7 @@ class _Preparation:
         jobs = replace(jobs, release_s=release_s, deadline_s=deadline_s)
         hurrying = replace(self.campaign, deadlines="soft", jobs=jobs)
         rng, stage = np.random.default_rng(self._seed), self._stop.stage(_SHORT_SEARCH_SHARE)
+        # There is one lowered campaign for each way to cut jobs for wall time limits. The first assumes the top clock.
         at_default_levers = lowered_defaults(self._for_search(hurrying))[0]
         found = self.replanner.search(at_default_levers, self._threads, rng, stage)
         if found.replay.valid:
@@ -173,14 +185,17 @@ def _blocked_fixed_starts(campaign: Campaign, unplaced: Collection[int]) -> dict
 def _with_fixed_starts(campaign: Campaign, starts_s: Mapping[int, float | None]) -> Campaign:
     """Return the campaign with these fixed starts, by job. None frees a job's start."""
     extras = {job: campaign.jobs.extras_of(job)._replace(fixed_start_s=start_s) for job, start_s in starts_s.items()}
+    # The columns of the jobs' table are brought up to date too, so that the campaign is saved with these starts.
     return replace(campaign, jobs=with_lever_columns(campaign.jobs.with_extras(extras), campaign.cluster))
 
 
 def _allowed_lengths_s(plan: PlanInForce, rest: Remainder) -> dict[int, float]:
     """Return the length that each job's reserve allowed in the old campaign, by its index in the remainder.
 
-    That length is still allowed, so that no job moves only for its reserve. A reserve's `baseline_s` is the job's
-    length under top-clock backfilling, which it always allows. Segments and parts are allowed their planned lengths.
+    A reserve forbids slowing a job until it comes too near a wall time limit. But it always allows the job's length
+    under top-clock backfilling, `baseline_s`, since heat or a cap may slow the job even there. Backfilling the
+    remainder can give a shorter length, which the old plan would break. So the old length stays allowed, and no job
+    moves only for its reserve. Jobs that stand for segments or parts are allowed their planned lengths.
     """
     allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(plan.campaign).reserves.items()}
     for job in (*segments_among(plan.campaign.jobs), *parts_among(plan.campaign.jobs)):

@@ -9,7 +9,10 @@ from pulseplan.models.arrays import Floats
 
 
 def lower_hull(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
-    """Return the step in speed and the slope of each edge of the lower convex hull of these points and the origin."""
+    """Return the step in speed and the slope of each edge of the lower convex hull of these points and the origin.
+
+    The origin stands for not running. Edges are in order of rising speed, and a slope is in joules per second of work.
+    """
     hull = [(0.0, 0.0)]
     for point in sorted(zip(speed.tolist(), watts.tolist(), strict=True)):
         (point_speed, _), (last_speed, _) = point, hull[-1]

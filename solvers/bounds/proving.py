@@ -46,6 +46,7 @@ def lagrangian_bound(
     certificate.rules_out_on_time |= relaxation.rules_out_on_time
     if dual_prices is not None:
         # `capacity_price` is for one GPU, by [pool, slot], and `power` is for one watt, by [site, slot].
+        # `units_per_node` is, by pool, how many GPUs of one node the segments can use together.
         node_worth = dual_prices.capacity_price.sum(axis=1) * relaxation.pools.units_per_node
         certificate.node_worth = dict(zip(instance.campaign.cluster.pools, node_worth.tolist(), strict=True))
         certificate.kilowatt_worth = dict(enumerate((1000 * dual_prices.power.sum(axis=1)).tolist()))

@@ -1,4 +1,8 @@
-"""The command `pulseplan calibrate thermal`, which fits each GPU's thermal model to logs."""
+"""The command `pulseplan calibrate thermal`, which fits each GPU's thermal model to logs.
+
+A fit's *margin* is how far the real GPU may be hotter than the fitted model predicts, in kelvin. `holdout_rmse_c` is
+the model's error on readings that were held out of the fit. A *series* is one GPU's readings.
+"""
 
 import io
 import json
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
     from pulseplan.data.calibration.thermal import ThermalFit
     from pulseplan.data.telemetry import Series
 
+# The figures that go into a profile: the resistance from die to sink, that from sink to air, and the sink's time
+# constant.
 _KEYS = ("r_fast_k_per_w", "r_k_per_w", "tau_s")
 _MOST_ROWS = 16
 _PICTURES = ("png", "svg", "pdf")

@@ -31,6 +31,7 @@ class Assignment(NamedTuple):
     ) -> Self:
         """Build an assignment from `levels`, dropping any slots after the job's work is done."""
         speed = mode.speed[levels]
+        # `work_slots` is the job's run time at speed 1, in slots.
         # For each slot: the work left at its start, in slots at its own speed. The job ends where that is at most 1.
         slots_to_finish = (mode.work_slots - np.cumsum(speed) + speed) / speed
         count = min(int((slots_to_finish > 1 + TOLERANCE / slot_s).sum()) + 1, len(levels))
@@ -88,6 +89,7 @@ def to_assignments(campaign: Campaign, modes: list[list[MilpMode]], schedule: Sc
             as_fast = mode.speed >= speed[np.abs(node_type.clocks_mhz - clock_mhz).argmin()]
             same = np.isclose(mode.clocks_mhz, clock_mhz)
             level = same.argmax() if same.any() else np.where(as_fast, mode.gpu_w, np.inf).argmin()
+            # A pulse may last far beyond the job's finish, so its length is capped. `until_done` drops the rest.
             levels += [int(level)] * min(round((end_s - start_s) / slot_s), campaign.slots)
         assignments.append(
             Assignment.until_done(job, mode, nodes, round(first_start_s / slot_s), np.array(levels), slot_s)

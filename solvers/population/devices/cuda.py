@@ -64,7 +64,10 @@ class Cuda:
         target.data.copy_from_device(source.data, source.nbytes)
 
     def launch(self, kernel: str, warps: int, arguments: Sequence[Any], give_up: Callable[[], bool]) -> None:
-        """Run a kernel and wait for it. The last of its `arguments` is a flag, which is set if `give_up()` is true."""
+        """Run a kernel and wait for it. The last of its `arguments` is a flag, which is set if `give_up()` is true.
+
+        Each argument is an integer or a buffer. The flag is a buffer of four bytes, and tells the kernel to stop early.
+        """
         # The kernels take one struct, with eight bytes for each number or pointer.
         words = np.array([each if isinstance(each, int) else each.data.ptr for each in arguments], np.int64)
         stream = cupy.cuda.get_current_stream()

@@ -79,7 +79,7 @@ class Device(Protocol):
         """Allocate packings without setting them."""
 
     def update(self, name: str, entries: slice) -> None:
-        """Note that these entries of one of the model's arrays have changed."""
+        """Note that these entries of the model's array `name` have changed, so that a GPU can refresh its copy."""
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
         """Run the tasks, cutting them short once `give_up()` is true, and return their OUTCOME records.
