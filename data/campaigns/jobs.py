@@ -60,6 +60,7 @@ def read_jobs(
     levers = lever_headers(table, cluster)
     numeric_headers = [*headers_by_type.values(), *_weight_header(table)]
     further_read_headers = [*numeric_headers, *levers]
+    # Only the cells of `read_columns` are used to infer the table's decimal mark, so that notes cannot mislead it.
     table = replace(table, read_columns=[*JOB_COLUMNS, *further_read_headers])
     # The standard columns in PLANNED and the numeric ones become fields of `Jobs`. The rest, levers included, are
     # carried through.
@@ -74,6 +75,7 @@ def read_jobs(
         ids=tuple(index_of),
         app=tuple(table.text("app")),
         nodes=_count(table, "nodes"),
+        # With a column of cores, a job may run on processors alone.
         gpus_per_node=_count(table, "gpus_per_node", least=0 if "cores" in map(fold, levers) else 1),
         runtime_s=read_runtimes_s(table, "runtime_s", allow_blank=bool(headers_by_type)),
         release_s=np.nan_to_num(moments_s(table, "release", start, timezone, allow_inf=False, earliest_s=0)),
@@ -95,6 +97,7 @@ def read_jobs(
     _check_fit(table, jobs, cluster, apps)
     check_runtimes(table, jobs, cluster, apps)
     if jobs.extras or levers_of(cluster, apps, jobs):
+        # Levers add ways in which a job may be unable to run: too few cores, bandwidth or wall time, or data cut off.
         check_modes(table, jobs, cluster, apps, slot_s)
     _refuse_cycles(table, jobs)
     check_unread_columns(table, further_read_headers, cluster)
@@ -110,6 +113,7 @@ def _apply_extras(table: Table, jobs: Jobs) -> Jobs:
             if extras.fixed_start_s < release_s[job] - TOLERANCE:
                 name = "release_s" if "release_s" in table else "release"
                 raise table.error(job, name, "is after the job's fixed start", "correct one of the two")
+            # A job with input data keeps its release, so that the data can travel between that and the fixed start.
             if not extras.data_gb:
                 release_s[job] = extras.fixed_start_s
     return replace(jobs, release_s=release_s)
@@ -137,6 +141,7 @@ def _weight_header(table: Table) -> list[str]:
     if "weight" not in table:
         return []
     cells = [cell for cell in table.text("weight", blank="") if cell]
+    # A digit, or "inf" with or without a sign, shows that a cell is meant as a number.
     is_note = bool(cells) and not any(re.search(r"\d|^.?inf", cell, re.IGNORECASE) for cell in cells)
     return [] if is_note else [table.header("weight")]
 

@@ -13,11 +13,13 @@ def take_dependencies(request: Request, line: str, text: str, batch_id: re.Patte
     """Put a list such as `afterok:12:prepare,singleton` into `request`.
 
     An item that matches `batch_id` is a job outside the campaign. Any other is the name of a script. `line` is the
-    directive, for errors.
+    directive, for errors. The outside jobs go to `request.dependency`, in the batch system's own syntax. The rest go to
+    `request.named_dependencies`, each as `singleton` or as a kind and one name, such as `afterok:prepare`.
     """
     outside, named = [], []
     for clause in text.split(","):
         kind, *items = clause.split(":")
+        # In Slurm, `?` joins conditions of which any one is enough.
         if "?" in clause or "" in items or not (items or kind == SINGLETON):
             cause = "only a list of conditions that must all hold can join the plan's own order"
             raise refusal(line, cause, "write it like afterok:123,afterany:124, or use the column after")

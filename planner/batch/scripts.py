@@ -3,6 +3,9 @@
 A batch script wraps the job's *payload*, which is the user's own command or script. It empties the job's status file as
 it starts, and writes the exit status there as it ends. The only user's text in these scripts is a job's id and name,
 with odd bytes escaped.
+
+`$folder/onsite` is the export's own copy of the Python package that submits the plan and runs the agents. The folder
+`$folder/common` is shared by a plan and all its replans.
 """
 
 import re
@@ -21,7 +24,7 @@ exit 0
 _PYTHON = '"${PULSEPLAN_PYTHON:-python3}"'
 # The first argument is the export's folder. A replan leaves the file `{name}{moved}` for a job that it runs elsewhere.
 # The payload runs in the background so that signals can be passed on, and `wait` is repeated because each trapped
-# signal ends it early.
+# signal ends it early. `<&0` keeps the script's input for the payload, which in the background would get /dev/null.
 _JOB = """\
 #!/bin/bash
 folder=${{1:?this script is started by submit.sh}}
@@ -61,11 +64,14 @@ while [ $ready -lt {nodes} ] && read -r -t 120 line <&"${{clock_step[0]}}"; do
 done
 [ $ready = {nodes} ] || echo "pulseplan: the planned clock is NOT set on every node" >&2
 """
+# The tasks of an array are submitted as plain jobs, so the batch system gives them no array id. Submission writes the
+# batch id of the first task to `{file}`, and every task exports that as the array's id.
 _ARRAY_ID = {
     "slurm": "export SLURM_ARRAY_JOB_ID=$(cat {file})\n",
     "pbs": "export PBS_ARRAY_ID=$(sed 's/^[0-9]*/&[]/' {file})\n",  # as in 123[].server
 }
-# The agent may first have to wait for its turn.
+# The agent starts the payload only once the site's limits leave room for the job and every node has its first clock.
+# This waits for that moment, at which the agent writes the first line of its clock log.
 _AWAIT_START = '  until [ -s "$folder/timetables/{name}{suffix}" ]; do sleep 0.2; done\n'
 # A segment that ends before its signal has done all the work, and the later ones have nothing to resume.
 _SKIP = """\
@@ -85,6 +91,7 @@ _TIMER = """\
 ) &
 timer=$!
 """
+# Stops the timer. If the payload succeeded before any checkpoint signal, it leaves the `.done` file that _SKIP tests.
 _ENDING = """\
 kill $timer 2>/dev/null
 [ -e "$folder/status/{name}.signalled" ] || [ $status != 0 ] || : >"$folder/common/{whole}.done"
@@ -95,21 +102,24 @@ class Launch(NamedTuple):
     """How a batch script starts its payload. All but `script_name` hold only letters, digits and `_.,=-`."""
 
     name: str  # of the job in the queue, and of its files
-    script_name: str | None  # the job's name in its own script
+    script_name: str | None  # the job name that the user's script asks for, which the payload sees in place of `name`
     variables: dict[str, str]  # for the payload's environment
     array: str | None  # for a task of an array: the digest that all its tasks share
     nodes: int
     has_agent: bool
     gpu_freq: str | None  # the value of Slurm's option, where that sets the clock
-    has_cpu_clock: bool  # --cpu-freq applies only to steps
-    has_variants: bool
+    has_cpu_clock: bool  # whether its nodes have no GPUs, so that the planned clock is that of the processors
+    has_variants: bool  # whether the payload gets a file that names the variant to use now
     whole: str  # a digest of the whole job's id, which all its segments share
     resumes: bool  # whether it starts from an earlier segment's checkpoint
     checkpoint: tuple[str, float] | None  # the signal, and the seconds after which it is sent
 
 
 def launcher(action: str) -> str:
-    """Return a script that runs one action of the export's own command line: submit, cancel or plant."""
+    """Return a script that runs one action of the export's own command line: submit, cancel or plant.
+
+    The action `plant` sets the fan levels and supply temperatures over time, as the plan asks.
+    """
     return f'#!/bin/sh\nfolder=$(dirname -- "$0")\nexec {_PYTHON} "$folder/onsite" {action} "$folder" "$@"\n'
 
 

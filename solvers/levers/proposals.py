@@ -5,8 +5,8 @@ heuristics cannot minimise a weighted objective's makespan, peaks or wear direct
 charges that stand in for them.
 
 A *cut* gives the share of a job's work in each of its segments, and a *split* says which site works on how much of a
-divisible job's data. A *speed rule* is the clock that a cut assumes. `best()` has the best `plan` so far, and the
-`settings` at which it was found.
+divisible job's data. A *speed rule* is the clock that a cut assumes: the top one, that of least energy, or the slowest.
+`best()` has the best `plan` so far, and the `settings` at which it was found.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -60,6 +60,7 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
         yield replace(best().settings, splits=optimum.splits)
     yield replace(best().settings, splits=balanced_splits(campaign))
 
+    # A job can run whole if some site has links to all its data, and room to store it. It does so if it has no split.
     def can_run_whole(job: int) -> bool:
         data_gb = campaign.jobs.extras[job].data_gb
         return any(campaign.cluster.can_gather(data_gb, mode.site) for mode in campaign.modes[job])
@@ -78,6 +79,7 @@ def _cuts(campaign: Campaign, best: Best) -> Proposals:
     for speed_rule in SPEED_RULES:
         yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule))
         yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule, for_reserves=True))
+    # Pauses skip the slots with a high tariff. For that, weighted energy, cost and carbon are merged into one price.
     tariff = tariff_of(with_one_objective(campaign, minimises_makespan=False))
     if campaign.objective != "makespan":
         for keeps_speed in (False, True):
@@ -133,6 +135,7 @@ def _makespans(best: Best) -> Proposals:
             yield replace(best().settings, makespan_s=share * longest_s)
     shortest_s = best().plan.replay.makespan_s
     if shortest_s < longest_s:
+        # Each limit gives back a share of the shortening.
         for share in PROPOSALS.makespan_returns:
             yield replace(
                 best().settings, minimises_makespan=False, makespan_s=shortest_s + share * (longest_s - shortest_s)

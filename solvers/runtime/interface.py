@@ -114,4 +114,5 @@ def no_progress(progress: Progress) -> None:
 
 
 ProgressCallback = Callable[[Progress], None]
+# A solver draws its random numbers from the generator, and returns its best schedule once the rule says stop.
 Solver = Callable[[Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]

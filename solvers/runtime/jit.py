@@ -19,6 +19,7 @@ from pulseplan.solvers.runtime.cache import open_cache
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without its runtime numba can neither allocate nor count references, which keeps kernels quick.
+# With numpy's error model, a division by zero raises no exception. No kernel needs a wrapper to be called from C.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -67,7 +68,8 @@ def inlined_kernel(function: Function) -> Function:
 
 def entry_point(function: Function) -> Function:
     """Compile and cache a kernel that Python calls. It releases the GIL, so threads can run it in parallel."""
-    # numba names cache files after this, and by itself notices changes only in the function's own file.
+    # numba names cache files after `__qualname__`, and by itself notices changes only in the function's own file.
+    # The module name's last part but one is the function's folder, whose key changes with any source that it may call.
     function.__qualname__ += "_" + CACHE_KEYS[function.__module__.split(".")[-2]]
     return _cached(function)
 
@@ -93,4 +95,5 @@ def is_compiled(entry: Any) -> bool:
     """Return whether the entry point can be called without compiling it first."""
     if numba.config.DISABLE_JIT or entry.signatures:
         return True
+    # It is not loaded in this process, so look on disk, where numba keeps compiled code in .nbc files.
     return any(cache_folder(entry).glob(f"*.{entry.py_func.__qualname__}-*.nbc"))

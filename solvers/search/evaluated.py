@@ -56,6 +56,7 @@ class Evaluated(NamedTuple):
 
     def usable_part(self) -> Schedule:
         """Return the schedule as a warm start: without the jobs that break a rule which the search cannot repair."""
+        # These are job ids, as in the tables' column `job`. The table `transfers` lists the data sent between sites.
         broken = {violation.job for violation in self.replay.violations if violation.rule not in _REPAIRABLE}
         pulses, tables = self.replay.pulses, dict(self.schedule.tables)
         if "transfers" in tables:

@@ -57,6 +57,7 @@ def read_pbs(text: str, source: Source) -> Trace:
     if source.app_column and keys and source.app_column not in keys:
         raise InputError(f"{source.path}: no job has {source.app_column!r}; {suggest(source.app_column, sorted(keys))}")
     warn_of_dependencies(source, len(dependent), "attribute 'depend'")
+    # `dated` says that the times are Unix seconds.
     return Trace.of(records, dated=True)
 
 
@@ -73,9 +74,11 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
     requests = [attributes.get(f"Resource_List.{key}", "") for key in ("select", "nodes", "neednodes", "nodect")]
     request = next(filter(None, requests), "")
     # Chunks may share a host, so the hosts that ran the job count before those it asked for.
+    # exec_host reads like `n1/0*8+n2/0*8`, with a host's name before each slash.
     hosts = {place.partition("/")[0] for place in attributes.get("exec_host", "").split("+") if place}
     start_s = instant_s("start")
     # A site's hook or default can give a job what it did not ask for, so what it got counts first.
+    # exec_vnode reads like `(n1:ngpus=2)+(n2:ngpus=2)`, which without its brackets has the form of a request.
     vnodes = attributes.get("exec_vnode", "").replace("(", "").replace(")", "")
     gpus = (_total(vnodes, _GPU_KEYS), _count_devices(attributes.get("exec_gpus", "")), _total(request, _GPU_KEYS))
     # The wall time used is sampled, so it can be 0 for a job that held its nodes for minutes.
