@@ -107,6 +107,7 @@ def _held_periods(signal: Signal, campaign: Campaign) -> list[tuple[int, int | N
     """The first slot, end slot and value of each period in which the signal holds one value for lack of data."""
     steps = held_steps(signal)
     times_s = np.union1d(signal.times_s, steps.times_s)
+    # `given_at` reads the row in force at each instant, whatever else happens in its slot.
     flags, values = steps.given_at(times_s), signal.given_at(times_s)
     is_change = np.append(True, (flags[1:] != flags[:-1]) | (values[1:] != values[:-1]))
     starts_s = times_s[is_change]

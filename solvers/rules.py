@@ -24,8 +24,9 @@ def easy(context: PlanContext, stop: Stop) -> None:
     """EASY backfilling, at the top clock or under the ceiling that the options give."""
     backfiller, clock_mhz = context.default_context.backfiller, context.default_context.options.clock_mhz
     if clock_mhz is None:
-        run = backfiller.top_clock()
+        run = backfiller.top_clock()  # each job at its highest safe clock
     else:
+        # `at` takes the ceiling as a level, which is its index among the campaign's clocks.
         run = backfiller.at(context.default_lowering.campaign.clocks_mhz.index(clock_mhz))
     context.incumbent.update(context.default_lowering.lift(run.schedule))
 

@@ -47,7 +47,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         raise InputError(f"replay takes a Schedule, not a {type(schedule).__name__}; see Schedule.from_frame")
     data = Data(campaign, schedule)  # the transfers of jobs' data between sites
     plant = read_plant(campaign, schedule)  # the fan levels and the supply air
-    runs = run_jobs(campaign, schedule, data.shares())
+    runs = run_jobs(campaign, schedule, data.shares())  # a divisible job's work is shared as its data is
     _warn_of_spare_slots(runs)
     starts_s, finishes_s = _job_times_s(runs)
     loads = tuple(site_loads(campaign, [draw for run in runs for draw in run.draws], plant))
@@ -138,6 +138,7 @@ def _job_charges(campaign: Campaign, sites: list[SiteReplay], accounts: list[Acc
     for site, each in zip(sites, accounts, strict=True):
         np.add.at(charges, site.load.stays.job, each.stays)
     # A cost or carbon total is NaN in a site without that signal. If no site has it, every job gets NaN rather than 0.
+    # An account's `totals` are [part, measure], and part 0 is the jobs.
     measured_nowhere = np.isnan([each.totals[0] for each in accounts]).all(axis=0)
     charges[:, measured_nowhere] = np.nan
     return charges
@@ -168,6 +169,8 @@ def _pulses_table(
     gpu_w, running_s, peak_c = np.full((3, rows), np.nan)
     energy_kwh = np.zeros(rows)
     for site, each in zip(sites, accounts, strict=True):
+        # `stays.row` is each stay's row in the schedule. A pulse on several nodes has a stay on each, so its energy is
+        # their sum. `gpu_w` is the power of one GPU.
         stays = site.load.stays
         gpu_w[stays.row] = stays.gpu_w
         running_s[stays.row] = stays.end_s - stays.start_s

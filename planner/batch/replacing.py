@@ -42,7 +42,7 @@ def check_replaceable(destination: Destination) -> None:
     # The top level comes first, since the folder may be as large as a home directory.
     _refuse_others(out, (path.name for path in real.glob("*") if tag is None or path.name not in _TOP_LEVEL))
     names = _names_in(real)
-    destination.check_inputs(names)
+    destination.check_inputs(names)  # refuses if one of these files is an input of the running command
     _refuse_others(out, (name for name in names if name not in written and not _is_of_export(name, tag)))
     # This refuses files that were edited or are not on record, unless the user allows overwriting. The files that a
     # submission writes are exempt, since they change without any edit.
@@ -89,4 +89,5 @@ def _is_of_export(name: str, tag: str | None) -> bool:
 
 def _is_state(name: str) -> bool:
     """Whether submit.sh writes this file, as it may have done in an attempt that failed."""
+    # The export writes the timetables, but a submission writes them again. Running `onsite` may leave .pyc files.
     return name.partition("/")[0] in (*_STATE_FILES, "timetables") or name.endswith(".pyc")

@@ -92,6 +92,7 @@ def run_leader(options: AgentOptions, command: list[str]) -> int:
     """Run the job's command under the agent, and return its exit status.
 
     The command starts once the job is admitted under the site's limits, and every node has its first clock.
+    Admission is the feedback controller's check that those limits have room for the job beside the running ones.
     """
     _hand_over_if_older(options, command)
     signals = _Signals()

@@ -14,6 +14,7 @@ from pulseplan.models.errors import PulseplanWarning
 from pulseplan.solvers.exact.protocol import Improvement, SolveRequest
 from pulseplan.solvers.runtime.processes import start_module
 
+# An `Improvement` is a better schedule, a higher lower bound, or both.
 Message = Improvement | str | None  # text is the reason for a failure, and None the end of a search
 
 

@@ -24,7 +24,9 @@ from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 _EXPORT = "export again with sacct -P --format=JobID,User,Submit,Start,Elapsed,Timelimit,NNodes,AllocCPUS,AllocTRES"
+# A step's id is its job's id and a dot, as in 12.batch, 12_3.0 (an array task) or 12+1.0 (a heterogeneous job).
 _STEP = re.compile(r"\d[\d_+\[\],%:-]*\.")
+# One entry of a host list, which ends at a comma outside brackets.
 _HOSTS = re.compile(r"(?:[^\[\],]++|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 
@@ -53,6 +55,7 @@ def read_sacct(table: Table, source: Source) -> Trace:
     # The field "" is one that --map cannot name, so the cluster always comes from sacct's own column.
     runs = zip(texts("", "cluster"), ids, submit_s, np.where(np.isnan(start_s), runtime_s, start_s), strict=True)
     return Trace.of_columns(
+        # Which rows are jobs. The columns below have one entry for each of those.
         ~steps,
         dated=clock.dated,
         id=[job_id.removesuffix("+") for job_id in ids],
@@ -124,6 +127,7 @@ def _elapsed_s(jobs: Table, columns: list[Column]) -> Floats:
     for column in columns:
         whole = ~_cut_off(jobs, column.name)
         values_s = np.full(len(jobs), np.nan)
+        # `minutes_first` reads 10:30 as minutes and seconds, as Slurm means it.
         values_s[whole] = durations_s(jobs.select(whole), column, minutes_first=True)
         choices.append(values_s)
     return _first_known(jobs, choices)

@@ -48,7 +48,11 @@ class Choice:
     steps: list[Step] = field(default_factory=list)
 
     def cost(self) -> Expression:
-        """Return what the allocation's steps add to the objective, without any shared host."""
+        """Return what the allocation's steps add to the objective.
+
+        If the job can share a node, this leaves out the power of the node's host (all of it but the GPUs). The
+        objective charges that separately, once for all the jobs on the node.
+        """
         earliest = self.allocation.earliest
         slot_cost = self.allocation.slot_cost.tolist()
         return total(slot_cost[step.slot - earliest][step.level] * step.share for step in self.steps)
@@ -70,6 +74,7 @@ def declare(builder: ModelBuilder, number: int, allocation: Allocation, breakpoi
         can_run_through[window.first : window.last] = True
     for row, level in np.ndindex(allocation.usable_share.shape):
         slot = earliest + row
+        # The slot's breakpoints as shares of it, rising from 0 to 1, both included.
         breakpoint_shares = breakpoints.of(allocation.mode.pool.site, slot)
         if can_run_through[row] and allocation.usable_share[row, level] >= 1:
             taken = builder.integer("runs", (number, slot, level), job_count)

@@ -5,6 +5,9 @@ A *machine* is meant in the scheduling sense: a node, or a part of one, that hol
 The *reduction* gives each job's length on each *group* of interchangeable nodes. Makespans are *instants* of a grid
 that numbers all the times at which a job can finish, `instants_per_slot` to each slot. A machine's `weight` is the dual
 price of one of its slots.
+
+A `Plan` is each job's group and start slot. `Entries(rows, columns, values)` are coefficients of a `Program`, whose
+rows are all equalities, with `totals` as their right-hand sides.
 """
 
 from typing import NamedTuple
@@ -51,6 +54,8 @@ class MachineAssignment:
         self.group: Ints = np.repeat(np.arange(len(counts)), counts)  # [machine]
         self.can_run: Bools = reduction.can_run[:, self.group]
         self.duration_slots: Ints = np.ascontiguousarray(reduction.duration_slots[:, self.group])
+        # The instant at which the job finishes if it starts in slot 0: (duration_slots - 1) * instants_per_slot, plus
+        # the rank of its *tail*, which is how far into its last slot it finishes.
         self.duration_instants: Ints = self.grid.duration_instants[:, self.group]
         self.weight: Floats = _weights(reduction, counts, time_limit_s)[self.group]  # [machine], with a mean of 1
 
