@@ -92,6 +92,7 @@ def import_cluster(
     contents: dict[str, str | bytes] = {_DOWNTIME: table_content(pd.DataFrame(down), _DOWNTIME)} if down else {}
     destination = Destination(out.parent, "import cluster", paths_among(path, racks), overwrite)
     destination.write(contents | {out.name: _heading(to_do) + body})
+    # `down_as` is a node's state if no job can start on it, and otherwise empty.
     return ClusterImport(len(nodes), len(members), sum(bool(node.down_as) for node in nodes), to_do)
 
 

@@ -81,6 +81,7 @@ def _check_nodes(options: Options, shape: Shape) -> None:
     if "exclude" in options and (shunned := hosts_of(options, "exclude") & shape.usable_nodes):
         cause = f"the plan may put the job on {hostlist.fold(sorted(shunned))}"
         raise refusal(line_of("exclude", options["exclude"]), cause, fix)
+    # `usable_nodes` is empty during an import, when the cluster is not known.
     if "nodelist" in options and shape.usable_nodes:
         has_no_choice = len(shape.usable_nodes) == shape.nodes
         if not (has_no_choice and hosts_of(options, "nodelist") == shape.usable_nodes):
@@ -92,6 +93,7 @@ def _check_nodes(options: Options, shape: Shape) -> None:
 
 def _check_signal(options: Options) -> None:
     """Refuse any `--signal` but USR1 and USR2, the only two that the batch script passes on to the job's own script."""
+    # The form is [R|B:]signal[@seconds], where 10 and 12 are the numbers of USR1 and USR2.
     if "signal" in options and not re.fullmatch(
         r"(?:[RB]{1,2}:)?(?:(?:SIG)?USR[12]|10|12)(?:@\d+)?", str(options["signal"]), re.I
     ):
@@ -115,7 +117,8 @@ def _check_gpus(request: Request, shape: Shape) -> None:
 def _check_gpu_type(line: str, gpu_type: str, shape: Shape) -> None:
     """Refuse a type of GPU that some of the job's node types are named after, and others are not.
 
-    Where the names say nothing, the dry run of the submission finds a mismatch.
+    If no node type has the GPU type in its name, the names tell nothing and the line passes. A mismatch is then left
+    for the dry run of the submission to find.
     """
     others = sorted(name for name in shape.usable_types if gpu_type.lower() not in name.lower())
     if others and len(others) < len(shape.usable_types):

@@ -168,6 +168,7 @@ class Submission:
 
     def _is_applied_elsewhere(self) -> bool:
         """Whether this is one site's part of a replan, and another site has applied its own."""
+        # "other_folders" names the other sites' folders, which lie beside this one.
         return any(Record.read(self.folder.parent / name).is_begun for name in self.plan.get("other_folders", ()))
 
     def _first_start_s(self, difference: Difference) -> float:
@@ -184,6 +185,7 @@ class Submission:
 
     def _moved_jobs(self) -> dict[str, Path]:
         """Return the status file of each waiting job that this replan runs at another site or under other ids."""
+        # A job creates its status file as it starts. None is listed for a job that the replan retries.
         return {job: Path(status_file) for job, status_file in self.plan.get("superseded", {}).items() if status_file}
 
     def _refuse_if_moved_job_started(self) -> None:
@@ -220,6 +222,7 @@ class Submission:
         if options.shift is not None and jobs:
             # Submitting a job takes about as long as testing it did.
             submitting_s = (time.time() - began_s) * len(difference.to_submit) / len(jobs)
+            # Move the whole plan so that its first job is due `options.shift` seconds after the submitting ends.
             record.shift_s = math.ceil(time.time() + submitting_s + options.shift - self._first_start_s(difference))
 
     def _apply(self, saved: Record, record: Record, difference: Difference) -> None:
@@ -232,6 +235,8 @@ class Submission:
         touched = [record.jobs[job].batch_id for job in (*difference.obsolete, *difference.rewired)]
         unwanted = dict.fromkeys([*difference.obsolete, *filter(difference.is_in_queue, difference.superseded)])
         obsolete = [record.jobs[job].batch_id for job in unwanted]
+        # `undo` lets `_recovered` take these changes back. It has the batch ids to release again, and the plan's ids of
+        # the jobs whose start times and dependencies to restore.
         replace(saved, undo={"held": touched, "rewired": list(difference.rewired)}).write(self.folder)
         try:
             if not record.is_begun and not self._is_applied_elsewhere():
@@ -283,6 +288,7 @@ class Submission:
                     name=job["name"],
                     folder=str(self.folder),
                     nodes=job["nodes"],
+                    # A digest of the job's options and command, by which a replan sees whether they have changed.
                     request=job["request"],
                     walltime_s=job["walltime_s"],
                     begin_s=begin_s,

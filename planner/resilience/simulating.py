@@ -59,7 +59,7 @@ class Simulation:
     controller: str
     disturbances: Disturbances
     seed: int
-    _inputs: tuple[Path, ...] = ()
+    _inputs: tuple[Path, ...] = ()  # the input files, which `write` must never replace
 
     @property
     def deadlines_met(self) -> float:
@@ -193,7 +193,7 @@ def simulate(
         first_run.compile_now(first_run.SIMULATOR, progress=bar.describe)
         bar.describe(Progress("simulating"))
         figures = simulate_runs(scenario, seeds, policy, threads or default_threads(), count_done=bar.advance)
-    assert figures
+    assert figures  # it is None only if the runs are given up, which this call does not ask for
     return simulation_of(scenario, figures, seed)
 
 
@@ -238,4 +238,5 @@ def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation
 
 
 def _for_json(table: pd.DataFrame) -> pd.DataFrame:
+    """Replace NaN and positive infinity, which JSON cannot hold, with None."""
     return table.astype(object).where(table.notna() & (table != math.inf), None)

@@ -1,6 +1,9 @@
 """The part of `watch` that detects *drift*: jobs, nodes and signals that are too far from the plan.
 
 Each finding is a sentence for the user, and any finding leads to a replan. Times count from the campaign's start.
+
+In a `PlanInForce`, each batch job is a job of its own. So every job has exactly one segment, and `plan.segments` and
+`outcomes` are both indexed by job. A job without an outcome is still waiting.
 """
 
 import math
@@ -27,6 +30,7 @@ _WAITING = Outcome("waiting")
 
 def job_drift(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, most_s: float) -> Iterator[str]:
     """Yield a finding for each job that failed or was cancelled, or is more than `most_s` off its plan."""
+    # By job: the work done before the campaign's start, which only a replan's running jobs have.
     earlier_s = earlier_work_s(plan.campaign.jobs)
     for job, segment in enumerate(plan.segments):
         outcome, name = outcomes.get(job, _WAITING), f"job {plan.campaign.jobs.ids[job]}"
@@ -36,10 +40,12 @@ def job_drift(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, 
         elif outcome.state == "cancelled":
             yield f"{name} was cancelled"
         elif outcome.state not in ("running", "finished"):
+            # The state is "failed" or "timed_out".
             yield f"{name} {outcome.state.replace('_', ' ')}"
         else:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PulseplanWarning)  # a replan says what it assumes
+                # An attempt says when and where the job ran. The end of a running job is an estimate.
                 attempt = estimate_attempt(plan, job, outcome, earlier_s[job], now_s)
             off_s = attempt.end_s - segment.finish_s if attempt else 0.0
             if abs(off_s) > most_s:
@@ -67,6 +73,8 @@ def with_measured_air(
     from_s = max(math.floor(now_s / campaign.slot_s), 0) * campaign.slot_s
     for index, measured_c in supplies_c.items():
         site = sites[index]
+        # A site has a `supply_range` if the plan sets its supply. Its `offset_k` is how much warmer than its set point
+        # the air is already known to be.
         if supply_range := site.supply_range:
             # The air may still be on its way from the last slot's set point.
             set_points_c = [plan.set_point_c(index, time_s) for time_s in (now_s - campaign.slot_s, now_s)]
@@ -75,11 +83,13 @@ def with_measured_air(
             off_k = corrected_c - nearest_expected_c
             if abs(off_k) > least_k:
                 sites[index] = replace(site, supply_range=supply_range._replace(offset_k=supply_range.offset_k + off_k))
+                # The nodes' inlet offsets include the site's offset, so they must move with it.
                 inlet_offset_c[campaign.cluster.nodes_in(index)] += off_k
         else:
             off_k = measured_c - site.supply_c.at(np.array([from_s]))[0]
             if abs(off_k) > least_k:
                 times_s = np.union1d(site.supply_c.times_s, [from_s])
+                # `given_at` reads the signal's own rows, whereas `at` gives the one value that counts for a whole slot.
                 values_c = site.supply_c.given_at(times_s) + np.where(times_s >= from_s, off_k, 0.0)
                 sites[index] = replace(site, supply_c=Signal(times_s, values_c))
     nodes = replace(nodes, inlet_offset_c=inlet_offset_c)

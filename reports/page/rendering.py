@@ -79,9 +79,12 @@ def render_report(
         simulation=simulation,
         risky=risky,
         risks=risks[:MOST_RISKS],
+        # Without a simulation, a job is at risk if this share more run time makes it late, or this many kelvins make it
+        # too hot.
         usual=(USUAL_OVERRUN, USUAL_ERROR_K),
         due_jobs=int(replay.jobs["deadline_s"].notna().sum()),
         assumptions=wording.describe_assumptions(campaign),
+        # The data for the page's script that looks up jobs. It is embedded as JSON.
         lookup={"startMs": 1000 * campaign.start.timestamp(), "jobs": job_lookup_data(replay)},
         unit=VALUE_UNITS[campaign.objective],
         comparisons=[(name, baseline, saving(replay, baseline)) for name, baseline in baselines.items()],

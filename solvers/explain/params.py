@@ -65,7 +65,8 @@ class WorthParams:
 
     most_moves_per_job: int = 200
     least_moves_per_job: float = 0.25  # with fewer, there is no estimate
-    # Under a budget of iterations, a descent makes at most iterations * jobs * this many moves.
+    # Under a budget of iterations, a descent makes at most iterations * max(jobs, least_counted_jobs) * this many
+    # moves.
     moves_per_iteration: float = 1 / 16
     least_counted_jobs: int = 1000  # a smaller campaign gets as many moves for an iteration as one of this size
     rounds_per_pass: int = 4  # this many rounds of a descent make about one move for each job

@@ -34,6 +34,7 @@ def pool_demands_of(campaign: Campaign, job: int) -> list[PoolDemand]:
         node_type = mode.node_type
         gpus = campaign.jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
+        # `least_s` is the mode's run time at top speed, and `share` is the part of each node that the job takes.
         load_s = mode.least_s * mode.width * share / sizes[mode.pool]
         least_so_far = found.get(mode.pool)
         least_s = min(mode.least_s, least_so_far.length_s) if least_so_far else mode.least_s
@@ -73,6 +74,7 @@ def local_splits(campaign: Campaign) -> dict[int, Split]:
 
 
 def _brought_gb(flow_gb: Floats, site: int) -> float:
+    """Return the gigabytes that other sites send to this one, which its storage must hold."""
     return float(flow_gb[site].sum() - flow_gb[site, site])
 
 
@@ -115,6 +117,8 @@ class _Balance:
                 rates[demand.site] += 1 / max(demand.load_s, 1e-9)
                 lengths_s[demand.site] = min(lengths_s[demand.site], demand.length_s)
             if job not in self.local_gb:  # it runs whole: where most of its data is, or else where there is room
+                # `rates > 0` marks the sites where it can run. The added 1 lets such a site win even with no data.
+                # A job that lists no data goes to the site that is fastest for its load so far.
                 site = int(np.argmax((rates > 0) * (1 + np.array(data_gb)) if data_gb else rates / (1 + self._loads_s)))
                 self._loads_s[site] += 1 / rates[site]
                 continue
@@ -150,6 +154,7 @@ class _Balance:
                     excess_gb = (loads_s[source] - finish_s) / load_s_per_gb[source]
                 else:
                     excess_gb = flow_gb[source].sum() - time_s / length_s_per_gb[source]
+                # Only the site's own data may move. What it has received is not sent on.
                 excess_gb = min(excess_gb, flow_gb[source, source])
                 receivers = sorted(range(len(loads_s)), key=loads_s.__getitem__) if excess_gb > 0 else []
                 for site in receivers:

@@ -50,6 +50,7 @@ class SiteModel:
 
         # Whether each limit can bind at all, with every node at full power: `die_binds` by node, `inlet_binds` by rack.
         warmest_c = air_c.max(axis=0) + self.most_warming_k  # [rack]
+        # `initial_heat_k` is how much warmer than in the empty cluster a node's sink starts, and may be negative.
         hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k.clip(0)
         hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + most_gpu_w)
         self.die_binds: Bools = self.here & (hottest_c > nodes.limit_c + TOLERANCE)
@@ -61,6 +62,7 @@ class SiteModel:
     def empty_steady_c(self, node: int) -> Floats:
         """Return the steady-state temperature of the node's sink in each slot of the empty cluster."""
         nodes = self._campaign.cluster.nodes
+        # `r_k_per_w` is the thermal resistance from the sink to the inlet air.
         return self.supply_c[:, self.rack[node]] + float(
             self.above_supply_k[node] + nodes.r_k_per_w[node] * nodes.gpu_idle_w[node]
         )
@@ -94,6 +96,7 @@ def _gpu_range_w(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
     least_w, most_w = np.zeros((2, len(cluster.nodes)))
     for (site, node_type), members in cluster.pools.items():
         name = cluster.node_types[node_type].name
+        # An app's `curves` are by the name of the node type, so these are all the watts that any job can draw here.
         if site == index and (watts := [w for curves in apps if name in curves for w in curves[name].gpu_w]):
             least_w[members] = (min(watts) - cluster.nodes.gpu_idle_w[members]).clip(max=0)
             most_w[members] = (max(watts) - cluster.nodes.gpu_idle_w[members]).clip(min=0)

@@ -3,7 +3,8 @@
 Each search has one objective. Between two tariffs that is their sum, weighted by a *balance* from 0 to 1. Against the
 makespan it is the tariff, with an `end` by which all jobs must finish. A balance of 0 then minimises the makespan.
 
-An `Island` is a schedule under local search, with its resource profile.
+An `Island` is a schedule under local search, with its resource profile. A `Point` holds a schedule's faults (what is
+missing and late), its two objective `values`, the `balance` that it was aimed at, and the schedule itself as `placed`.
 
 `stop()` is true once the time is up or after Ctrl-C, and `stop(count)` also once `count` iterations use up the budget
 `stop.iterations`, which is None if there is none. `stop.share_used(count)` is the share of the time or the iterations
@@ -83,6 +84,7 @@ def _targets_by_end(balancer: Balancer, points: list[Point], count: int) -> list
             # balance of 1 has no effect on the search.
             targets.append(_Target(points[bisect(ends, end) - 1], 1.0, end))
     least_makespan = _Target(points[0], 0.0, None)
+    # Ascending ends put neighbours in a row, so that each search can start from the result before it.
     return [least_makespan, *sorted(targets, key=lambda target: target.end or 0)]
 
 
@@ -113,6 +115,7 @@ def _polish(
         if (score := island.score()) < best_score:
             placed = memory.copy_placements(island.placed)
             # The campaign's own deadlines decide what is late here, and not the target end.
+            # Only the missing and late segments are read from this score, so its value is given as 0.
             true_score = Score.of_assignments(balancer.instance.problem, placed.assignments, 0.0)
             values = balancer.values_of(island.profile, placed)
             best_score, best = score, Point((true_score.unplaced, true_score.late), values, target.balance, placed)
