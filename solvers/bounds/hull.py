@@ -9,10 +9,14 @@ from pulseplan.models.arrays import Floats
 
 
 def lower_hull(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
-    """Return the step in speed and the slope of each edge of the lower convex hull of these points and the origin."""
+    """Return the step in speed and the slope of each edge of the lower convex hull of these points and the origin.
+
+    The origin stands for not running. Edges are in order of rising speed, and a slope is in joules per second of work.
+    """
     hull = [(0.0, 0.0)]
     for point in sorted(zip(speed.tolist(), watts.tolist(), strict=True)):
         (point_speed, _), (last_speed, _) = point, hull[-1]
+        # Of several points with the same speed, the one with the fewest watts comes first, and the others are skipped.
         if point_speed > last_speed:
             while len(hull) > 1 and _slope(hull[-2], hull[-1]) >= _slope(hull[-1], point):
                 hull.pop()

@@ -1,17 +1,21 @@
 """What the window model counts: each pool's GPUs and hosts, each site's power and storage, and the links.
 
-`ga` and `aco` search this model. Each limit is a row of whole numbers, by slot. A *unit* of a pool is one GPU. A
+In the *window model*, each segment only chooses a mode and a window, and nodes are only counted. The genetic algorithm
+`ga` and the ant colony `aco` search it. Each limit is a row of whole numbers, by slot. A *unit* of a pool is one GPU. A
 *claim* is what a mode takes of a storage or a link. A *host* is a node, or a set of nodes, that segments of one width
 share.
 
-In the table of window costs, a segment's starts are `stride` slots apart. A mode has a number of `lengths`, of which
-the shortest is `least + 1` strides. A segment must finish by `due`, and its `end` is that rounded up.
+`table` has the least cost of every window of every mode. It comes from the lower bound's `relaxation`. Its `ranges`
+have a row for each segment, whose starts are `stride` slots apart from `first_start` on. A segment must finish by
+`due`, and its `end` is that rounded up. Its `tabulated_modes` have a row for each of `problem.modes`, in the same
+order. A mode has a number of `lengths`, one stride apart, of which the shortest is `least + 1` strides.
 `table.spare_w[site, slot]` is the watts that the cap leaves for jobs.
 
 `pools.units` is the units that each mode takes, and `pools.sizes` the nodes of each pool. A mode takes `gpus` GPUs on
 each of `width` nodes. It `shares` if it leaves room on them for other segments. Its operating points run from
 `first_point` up to `end_point` in order of power, and a point's `load_w` is the watts of one GPU. `gpu_idle_w` is what
-an idle GPU draws, and `host_extra_w` what a host draws above idle while anything runs on it.
+an idle GPU draws, and `host_extra_w` what the rest of a node, besides its GPUs, draws above idle while anything runs
+on it.
 """
 
 import math
@@ -35,8 +39,8 @@ class Capacities(NamedTuple):
     """The limits in whole numbers, and what the modes take of them."""
 
     capacity: Array  # [row, slot]: of each pool, each power cap, each storage and each link
-    power: Array  # what each length of window takes under the cap
-    claims: Array
+    power: Array  # the watts of `window_power_w`, in the same order, scaled like the rows of the power caps
+    claims: Array  # CLAIM, for each of `problem.claims`: its row of `capacity`, and its amount on that row's scale
     power_rows: Ints  # [site]: its row of `capacity`, or NONE if its cap cannot bind
 
 
@@ -46,7 +50,7 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
     Demands are rounded down, so that an exact fit stays one. Real nodes are checked exactly later.
     """
     problem, table = instance.problem, relaxation.table
-    rows = list(relaxation.capacity)
+    rows = list(relaxation.capacity)  # by [pool, slot]: the usable GPUs of the nodes that are up
     # `power_w` has two entries for each length of each mode, and `unit_w` is those watts for each GPU of the mode.
     # `most_w` is all GPUs at the most watts that any window draws for one. A cap above that cannot bind.
     unit_w = power_w / np.repeat(relaxation.pools.units, 2 * table.tabulated_modes["lengths"])
@@ -70,7 +74,7 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
 
 
 def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints]:
-    """Return what each length of window draws at the lowest-power point that does the work by itself.
+    """Return what each length of window draws at the lowest-power point fast enough to do all the work in it.
 
     The first array has the watts above idle of the whole segment, and the second those of one GPU. The third says where
     each mode's entries start in them. Each length has two entries: the second is for a window that ends at the due
@@ -84,6 +88,7 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     ranges = table.ranges
     segment = table.tabulated_modes["segment"][mode_number]
     slots = (table.tabulated_modes["least"][mode_number] + length_index + 1) * ranges["stride"][segment]
+    # `work` is in slots at speed 1. A window that ends at the due time loses the part of its last slot after that.
     needed_speed = modes["work"][mode_number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
     point = modes["first_point"][mode_number]
     last = modes["end_point"][mode_number] - 1
@@ -109,15 +114,20 @@ def host_shares(problem: Problem) -> Floats:
     pools = problem.pools[problem.modes["pool"]]
     gpus = problem.nodes["capacity"][pools["first_node"], GPUS]
     capacity = np.column_stack([gpus, pools["cores"], pools["bandwidth"]]).clip(1)
+    # A mode's `need` is its row of `problem.needs`: the GPUs, cores and bandwidth that it takes on each of its nodes.
     return np.where(problem.modes["shares"], (problem.needs[problem.modes["need"]] / capacity).max(axis=1), 1.0)
 
 
 def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, Ints]:
     """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
 
+    Hosts are numbered in one sequence over all pools and widths, and those of a mode are consecutive.
+
     Modes of one width in one pool have the same hosts. There are enough hosts for each to be only half full, even if
-    every segment ran from its earliest start to its due time. Where an insertion compares only a sample of the hosts,
-    there are half as many again, so that the sample holds some that are off.
+    every segment ran from its earliest start to its due time. That count is limited to what the pool's nodes can form.
+
+    When the search places a segment, it may compare only a sample of the hosts if there are more than MOST_HOSTS. The
+    count is then raised by half, so that a sample is likely to include hosts on which nothing runs yet.
     """
     modes = problem.modes
     shares = host_shares(problem)
@@ -126,6 +136,7 @@ def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, 
     first_host = 0
     for pool, width in sorted(set(modes[["pool", "width"]][modes["shares"]].tolist())):
         own = np.flatnonzero(modes["shares"] & (modes["pool"] == pool) & (modes["width"] == width))
+        # A segment may have several of these modes. It is counted once, by the first, whose position is `one_each`.
         segments, one_each = np.unique(table.tabulated_modes["segment"][own], return_index=True)
         ranges = table.ranges[segments]
         hosts = np.minimum(2 * shares[own[one_each]], 1)
