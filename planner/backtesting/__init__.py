@@ -1,0 +1,1 @@
+"""Backtests: what pulseplan would have saved on a site's own history, without knowing the future."""
