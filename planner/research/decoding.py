@@ -1,6 +1,7 @@
 """The compiled decoder and the lower bound, as building blocks for a user's own solver."""
 
 import math
+from typing import Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from pulseplan import arguments
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import InputError
+from pulseplan.models.errors import InputError, first_few
 from pulseplan.models.levers.usage import refuse_unsupported
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.kernels.core.records import NONE
 from pulseplan.solvers.kernels.moves.decoder import GENES, OPENING
 from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.levers.presolve import presolve
@@ -30,7 +32,7 @@ class Decoder:
     """A random-key decoder, which turns genomes into schedules that keep the cluster's limits.
 
     A genome has five `genes` from 0 to 1 for each job, in the campaign's order of jobs. A job that fits nowhere in the
-    horizon is left out.
+    horizon is left out, with all that wait for it. `score` counts such jobs, and `schedule` refuses them.
 
     Args:
         campaign: The campaign to decode for.
@@ -74,49 +76,73 @@ class Decoder:
         genomes[..., OPENING:] = 0
         return genomes
 
-    def score(self, genomes: ArrayLike) -> pd.DataFrame:
+    @overload
+    def score(self, genomes: ArrayLike, *, finishes: Literal[False] = False) -> pd.DataFrame: ...
+
+    @overload
+    def score(self, genomes: ArrayLike, *, finishes: Literal[True]) -> tuple[pd.DataFrame, pd.DataFrame]: ...
+
+    def score(self, genomes: ArrayLike, *, finishes: bool = False) -> pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]:
         """Decode genomes and score them. The figures are the decoder's own, not replay's.
 
         Args:
             genomes: An array of shape [genome, job, gene].
+            finishes: Whether to return each job's finish too.
 
         Returns:
             A row for each genome, with `left_out`, `late_jobs`, `lateness_s` and `value`. Less is better, and the
             columns rank in that order. If jobs have weights, the middle two are `late_weight` and
-            `weighted_lateness_s`.
+            `weighted_lateness_s`. With `finishes`, a second table follows. It has a row for each genome and a column
+            for each job, with its finish in seconds, or NaN if it is left out.
 
         Raises:
             InputError: If the shape is wrong, or a gene is not from 0 to 1.
         """
         ordered = self._ordered(genomes, 3)
-        problem, slot_s = self._instance.problem, self._instance.campaign.slot_s
+        problem, campaign = self._instance.problem, self._instance.campaign
+        finish_slots = np.empty(ordered.shape[:2]) if finishes else None
         batch = max(_BATCH_BYTES // genome_bytes(problem), 1)
-        scores = np.concatenate(
-            [self._decoder.evaluate(ordered[first : first + batch]).scores for first in range(0, len(ordered), batch)]
-        )
+        batches = []
+        for first in range(0, len(ordered), batch):
+            rows = slice(first, first + batch)
+            own_finishes = None if finish_slots is None else finish_slots[rows]
+            batches.append(self._decoder.evaluate(ordered[rows], finishes=own_finishes).scores)
+        scores = np.concatenate(batches)
         self.evaluations += len(scores)
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "left_out": scores["unplaced"].astype(np.int64),
                 **lateness_columns(self._instance, scores),
-                "value": self._scale * scores["value"] * (slot_s if problem.minimises_makespan else 1),
+                "value": self._scale * scores["value"] * (campaign.slot_s if problem.minimises_makespan else 1),
             }
         )
+        if finish_slots is None:
+            return table
+        finishes_s = campaign.slot_s * finish_slots[:, np.argsort(self._instance.job_order)]
+        return table, pd.DataFrame(finishes_s, columns=pd.Index(campaign.jobs.ids, name="job"))
 
-    def schedule(self, genome: ArrayLike) -> Schedule:
+    def schedule(self, genome: ArrayLike, *, allow_left_out: bool = False) -> Schedule:
         """Decode one genome.
 
         Args:
             genome: An array of shape [job, gene].
+            allow_left_out: Whether to return a schedule that lacks some jobs, and so is not valid.
 
         Returns:
             Its schedule.
 
         Raises:
-            InputError: If the shape is wrong, or a gene is not from 0 to 1.
+            InputError: If the shape is wrong, a gene is not from 0 to 1, or a job is left out and that is not allowed.
         """
         solution = self._decoder.solution_of(self._ordered(genome, 2))
         assert solution
+        left_out = np.sort(self._instance.job_order[solution.placed.assignments["mode"] == NONE])
+        if len(left_out) and not allow_left_out:
+            ids = [self._instance.campaign.jobs.ids[job] for job in left_out]
+            raise InputError(
+                f"the genome leaves no room in the horizon for {len(ids):,} job(s): {first_few(ids)}; choose one whose "
+                "left_out is 0, lengthen horizon_s, or pass allow_left_out=True for the schedule without them"
+            )
         return to_schedule(self._instance, solution.placed)
 
     def _ordered(self, given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
@@ -140,7 +166,8 @@ def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | 
         threads: The number of threads. The default is one for each available core.
 
     Returns:
-        A value that no valid schedule without late jobs can beat, or None if none was proved in time.
+        A value that no valid schedule without late jobs can beat, or None if none was proved in time. If lateness has a
+        price, it holds for those with late jobs too.
 
     Raises:
         InputError: If an argument is wrong.

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from pulseplan.solvers.kernels.core.records import SCORE, Array, Problem
+from pulseplan.solvers.kernels.core.records import NONE, SCORE, Array, Problem
 from pulseplan.solvers.kernels.moves.decoder import GENES, Genomes, Workspace, decode
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
@@ -42,8 +42,13 @@ class GenomeDecoder:
         scores["unplaced"] = np.inf
         return Genomes(np.array(genes, np.float32, order="C"), np.zeros(genes.shape[:2]), scores, self._late_penalty)
 
-    def evaluate(self, genes: Array, give_up: Callable[[], bool] = lambda: False) -> Genomes:
-        """Decode genomes. Those that are left when `give_up()` becomes true keep the worst score."""
+    def evaluate(
+        self, genes: Array, give_up: Callable[[], bool] = lambda: False, finishes: Array | None = None
+    ) -> Genomes:
+        """Decode genomes. Those that are left when `give_up()` becomes true keep the worst score.
+
+        `finishes`, if given, receives each [genome, segment] finish in slots, or NaN for a segment that is missing.
+        """
         genomes = self.undecoded(genes)
         pending = iter(range(len(genes)))
 
@@ -54,6 +59,9 @@ class GenomeDecoder:
                     # This writes the genome's score and contributions into `genomes`, and its schedule into the
                     # workspace.
                     decode(self.problem, self.blank, workspace, genomes, row, halt)
+                    if finishes is not None:
+                        assignments = workspace.placed.assignments
+                        finishes[row] = np.where(assignments["mode"] == NONE, np.nan, assignments["finish"])
 
         run_on_threads([partial(work, each) for each in self.workspaces[: len(genes)]], self.threads, give_up)
         return genomes
