@@ -59,8 +59,8 @@ def plan(
 
     Args:
         campaign: The campaign, from `load` or `build_campaign`.
-        solver: One of "auto", "milp", "ga", "ga-serial", "aco", "easy", "index", "pulse", "split" and "rl", or a
-            function `solver(campaign, rng, stop, progress) -> Schedule`.
+        solver: One of "auto", "milp", "ga", "ga-serial", "aco", "local", "easy", "index", "pulse", "split" and "rl",
+            or a function `solver(campaign, rng, stop, progress) -> Schedule`.
         time_limit: Seconds for planning: 60 by default, and no limit if `iterations` is given. One-time compilation
             does not count against it.
         iterations: A budget of iterations. With this alone, a seed gives the same schedule on any number of threads.

@@ -1,4 +1,4 @@
-"""The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them.
+"""The solvers `auto`, `ga`, `aco` and `local`: which methods each one runs, and how it divides its time among them.
 
 The heuristics are a population search followed by local search. `auto` adds an exact model where one is small enough: a
 *pooled* one, which only counts interchangeable nodes, or the *full MILP*, which also chooses each job's nodes.
@@ -109,11 +109,27 @@ def evolutionary(
     # The last resort is the schedule in which every segment is missing.
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     best = min(filter(None, [found, *seeds, empty]), key=lambda solution: solution.score)
-    if options.local_search and not stop():
+    return _annealed(context, best, stop) if options.local_search else to_schedule(instance, best.placed)
+
+
+def local(context: SolveContext, stop: Stop) -> Schedule:
+    """Repair and anneal the best backfilled schedule, with no population. It is the control for `evolutionary`."""
+    instance, certificate = context.instance, context.certificate
+    threads, rng, progress = context.threads, context.rng, context.progress
+    best = min(_starting_solutions(context, stop), key=lambda solution: solution.score)
+    if not certificate.rules_out_on_time:
+        best = best_of_repairs(instance, best, threads, rng, stop, progress)
+    return _annealed(context, best, stop)
+
+
+def _annealed(context: SolveContext, best: Solution, stop: Stop) -> Schedule:
+    """Anneal from the better of `best` and the given start, if there is time."""
+    instance = context.instance
+    if not stop():
         starts = [best.placed]
         if context.start_from is not None:
             starts.append(from_schedule(instance, context.start_from))
-        best = anneal(instance, starts, threads, rng, stop, progress, certificate)
+        best = anneal(instance, starts, context.threads, context.rng, stop, context.progress, context.certificate)
     return to_schedule(instance, best.placed)
 
 

@@ -85,6 +85,7 @@ _SPECS = (
     SolverSpec("easy", rules.easy, frozenset({"clock_mhz"})),
     _population_search("ga", _GENETIC_OPTIONS | _DEVICE_OPTIONS, "packing"),
     replace(_population_search("ga-serial", _GENETIC_OPTIONS, "decoder"), is_serial=True),
+    _search("local", partial(search_settings, portfolio.local), set()),
     _search("milp", milp.solve, set()),
     # `index` backfills onto the least used and coolest nodes. It raises a fan before the die reaches its limit, so it
     # needs that lever even where the limit cannot bind.

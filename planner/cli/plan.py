@@ -58,7 +58,8 @@ def plan(
     campaign_file: CampaignFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the schedule, summary and report.")],
     solver: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, milp, ga, aco, ga-serial, easy, index, pulse, split or rl.")
+        str,
+        typer.Option(metavar="NAME", help="auto, milp, ga, aco, ga-serial, local, easy, index, pulse, split or rl."),
     ] = "auto",
     time_limit: TimeLimit = None,
     iterations: Iterations = None,
