@@ -51,7 +51,7 @@ def load(path: str | Path) -> Campaign:
             and what to do.
     """
     settings, origin = read_settings(path)
-    campaign = _assemble(settings, origin, None, {})
+    campaign = assemble(settings, origin, None, {})
     return replace(campaign, files=(Path(origin.name).absolute(), *campaign.files))
 
 
@@ -100,13 +100,13 @@ def build_campaign(
         raise InputError(f"settings: got {type(settings).__name__}; pass a dict, or give a file's path to `load`")
     if signals is not None and not isinstance(signals, Mapping):
         raise InputError(f"signals: got {type(signals).__name__}; pass a dict of DataFrames by site name")
-    return _assemble(settings, Origin("settings", Path()), jobs, signals or {})
+    return assemble(settings, Origin("settings", Path()), jobs, signals or {})
 
 
-def _assemble(
+def assemble(
     given: Mapping[str, Any], origin: Origin, jobs_frame: pd.DataFrame | None, signal_frames: Mapping[str, pd.DataFrame]
 ) -> Campaign:
-    """Check the keys `given`, and build the cluster, then the jobs, then the horizon. A frame replaces its file."""
+    """Check the keys `given`, and build a campaign: its cluster, jobs and horizon. A frame replaces its file."""
     settings = checked_settings(given, origin)
     start = start_in_utc(settings, origin)
     if settings.horizon_s is not None:

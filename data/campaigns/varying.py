@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -13,7 +14,8 @@ from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.job_columns import JOB_LABELS
 from pulseplan.data.campaigns.jobs import read_jobs
 from pulseplan.data.campaigns.origin import Origin
-from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST
+from pulseplan.data.campaigns.rebuilding import with_keys
+from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST, CampaignFile
 from pulseplan.data.campaigns.sites import NEEDED_BY, read_signals
 from pulseplan.data.campaigns.times import check_given_horizon
 from pulseplan.data.tables import table_from_frame
@@ -26,11 +28,13 @@ from pulseplan.models.jobs import Jobs
 from pulseplan.models.objective import Objective, Weights
 from pulseplan.models.signal import Signal
 
+_SHORTCUTS = ("signals", "limit_c", "power_cap_w", "supply_c", "slack_factor")  # the arguments that are no keys
+
 
 def vary(
     campaign: Campaign,
     *,
-    jobs: pd.DataFrame | None = None,
+    jobs: pd.DataFrame | str | Path | None = None,
     signals: Mapping[str, pd.DataFrame] | None = None,
     limit_c: float | None = None,
     power_cap_w: float | None = None,
@@ -38,25 +42,30 @@ def vary(
     slack_factor: float | None = None,
     objective: str | None = None,
     horizon_s: float | None = None,
+    **keys: Any,
 ) -> Campaign:
-    """Return a checked copy of a campaign with some of its inputs changed. An argument left as None changes nothing.
+    """Return a checked copy of a campaign with some of its inputs changed. A named argument of None changes nothing.
 
     Args:
         campaign: The campaign to start from. It is not modified.
-        jobs: A jobs table to use in place of the campaign's. The horizon stays, unless `horizon_s` is given too.
+        jobs: A jobs table or its path, in place of the campaign's. The horizon stays, unless `horizon_s` is given too.
         signals: Signals tables by site name. Each replaces the signals that it has columns for, and leaves the others.
         limit_c: The GPUs' temperature limit, on every node.
         power_cap_w: The power cap of every site, over the whole horizon.
         supply_c: The supply air temperature of every site, over the whole horizon.
         slack_factor: A factor on the time that each deadline leaves beyond the job's release and run time.
-        objective: "energy", "cost", "carbon" or "makespan". A change of objective drops the campaign's weights.
+        objective: "energy", "cost", "carbon", "makespan" or "weighted". A change of objective drops the weights.
         horizon_s: The horizon, which must be a whole number of slots.
+        **keys: Any other keys of `campaign.toml`, such as `pulses=False`. A nested one is given in dicts, as
+            `sites={"hall": {"cop": 4}}`, or by its path, as `**{"sites.hall.racks.r1.tau_s": 60}`. None removes a key,
+            and paths count from the campaign's folder. A node type's figure is set on all its nodes, and a site's
+            constant over the whole horizon. These keys change before the other arguments do.
 
     Returns:
         The new campaign.
 
     Raises:
-        InputError: An argument is wrong, or the changed cluster breaks a limit with no job on it.
+        InputError: An argument or a key is wrong, or the changed cluster breaks a limit with no job on it.
     """
     if not isinstance(campaign, Campaign):
         raise InputError(f"campaign is {type(campaign).__name__}, not Campaign; make one with pulseplan.load")
@@ -65,11 +74,15 @@ def vary(
         ("supply_c", supply_c, ABSOLUTE_ZERO_C, LARGEST),
         ("power_cap_w", power_cap_w, 0, math.inf),
         ("slack_factor", slack_factor, 0, LARGEST),
-        ("horizon_s", horizon_s, campaign.slot_s, LARGEST),
+        ("horizon_s", horizon_s, 0 if "slot_s" in keys else campaign.slot_s, LARGEST),
     ):
         if given is not None and (isinstance(given, bool) or not isinstance(given, Real) or not least <= given <= most):
             raise InputError(f"{name} is {given!r}; give a number from {least:g} to {most:g}")
     origin = Origin("the varied campaign", campaign.folder)  # as messages name it
+    if isinstance(jobs, str | Path):
+        keys["jobs"], jobs = jobs, None
+    if keys or objective == "weighted":
+        campaign = with_keys(campaign, _file_keys(keys, objective, horizon_s, origin), origin)
     cluster = campaign.cluster
     constants = {"supply_c": supply_c, "power_cap_w": power_cap_w}
     cluster = replace(cluster, sites=_sites(campaign, {} if signals is None else signals, constants))
@@ -83,6 +96,21 @@ def vary(
         varied = replace(varied, objective=_objective(objective, cluster.sites), weights=Weights())
     check_empty_cluster(varied, origin)
     return with_least_clocks(varied)
+
+
+def _file_keys(
+    keys: Mapping[str, Any], objective: str | None, horizon_s: float | None, origin: Origin
+) -> dict[str, Any]:
+    """Return `keys` with those of the named arguments that must change at the same time to be valid."""
+    top_level = [key.partition(".")[0] for key in keys]
+    for key in top_level:
+        if key not in CampaignFile.model_fields:
+            raise origin.error(key, "this key is unknown here", suggest(key, [*CampaignFile.model_fields, *_SHORTCUTS]))
+    along = {} if horizon_s is None else {"horizon_s": horizon_s}
+    # A named objective otherwise changes last, since it may need new signals.
+    if objective == "weighted" or (objective is not None and "weights" in top_level):
+        return {**along, **keys, "objective": objective}
+    return {**along, **keys}
 
 
 def _sites(

@@ -38,6 +38,15 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
 
     Node types that no rack has are left out.
     """
+    settings, tables = campaign_contents(campaign)
+    for name, table in tables.items():
+        write_table(table, folder / name)
+    write_atomically(folder / "campaign.toml", tomlkit.dumps(settings))
+    return folder / "campaign.toml"
+
+
+def campaign_contents(campaign: Campaign) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """Return the keys of the campaign's file, and the tables that they name, by file name."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     # A type's figures are those of its first node. A rack whose nodes differ from it gets keys of its own.
     # Here and below, `levers.*_keys` give the keys of optional features, such as a type's cores and fans.
@@ -63,9 +72,11 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     if campaign.min_pulse_s:
         settings |= {"pulses": False} if campaign.min_pulse_s == math.inf else {"min_pulse_s": campaign.min_pulse_s}
     settings |= {"node_types": types, "apps": {app: curves for app, curves in apps.items() if curves}}
-    settings["sites"] = {
-        site.name: _write_site(campaign, index, types, folder) for index, site in enumerate(cluster.sites)
-    }
+    sites, tables = {}, {}
+    for index, site in enumerate(cluster.sites):
+        sites[site.name], site_tables = _site_contents(campaign, index, types)
+        tables |= site_tables
+    settings["sites"] = sites
     settings |= levers.campaign_keys(campaign)
 
     jobs = campaign.jobs.to_frame()
@@ -73,9 +84,7 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     if "script" in jobs:
         scripts = jobs["script"].fillna("")
         jobs["script"] = [str((campaign.folder / script).absolute()) if script else script for script in scripts]
-    write_table(jobs, folder / "jobs.csv")
-    write_atomically(folder / "campaign.toml", tomlkit.dumps(settings))
-    return folder / "campaign.toml"
+    return settings, tables | {"jobs.csv": jobs}
 
 
 def table_name(key: str, site: int) -> str:
@@ -89,10 +98,10 @@ def names_written(campaign: Campaign) -> list[str]:
     return ["campaign.toml", "jobs.csv", *(table_name(key, site) for site in sites for key in keys)]
 
 
-def _write_site(
-    campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path
-) -> dict[str, Any]:
-    """Write the tables of site `index` into `folder`, and return the site's keys."""
+def _site_contents(
+    campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]]
+) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """Return the keys of site `index`, and its tables by file name."""
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
     # Loading adds the site's `supply_offset_k` to each node's offset, so it is taken off again here.
     nodes = replace(nodes, inlet_offset_c=nodes.inlet_offset_c - supply_offsets_k(campaign.cluster.sites, nodes))
@@ -103,11 +112,11 @@ def _write_site(
     keys |= levers.site_keys(site)
     if site.recirculation_k_per_w.any():
         keys["recirculation_k_per_w"] = site.recirculation_k_per_w.tolist()
-    tables = {"signals": _signals_table(site, campaign), **occupancy_tables(site)}
-    for key, table in tables.items():
+    tables = {}
+    for key, table in {"signals": _signals_table(site, campaign), **occupancy_tables(site)}.items():
         if len(table):
             keys[key] = table_name(key, index)
-            write_table(table, folder / keys[key])
+            tables[keys[key]] = table
     if batch := {key: value for key, value in asdict(site.batch).items() if value}:
         keys["batch"] = batch
     keys["racks"] = []
@@ -119,7 +128,7 @@ def _write_site(
         own = {figure: value for figure, value in figures.items() if value != types[type_name].get(figure, 0)}
         hosts = hostlist.fold(nodes.names[node] for node in members)
         keys["racks"].append({"name": name, "type": type_name, "nodes": hosts} | own)
-    return keys
+    return keys, tables
 
 
 def one_or_each(values: Floats) -> float | list[float]:

@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import pulseplan as pp
+from pulseplan.data.examples import write_example
+from pulseplan.data.profiles import read_profile
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from small_campaign import write_campaign
@@ -31,6 +35,12 @@ def test_heat_decides_whether_the_top_clock_is_safe():
         ({"limit_c": 40}, 0.2, 1),
         ({"supply_c": 60}, 0.2, 1),
         ({"power_cap_w": 200}, 0.2, 1),
+        ({"pulses": True, "slot_s": 1800}, 0.25, 0),
+        ({"sites.hall.cop": 2}, 0.45, 0),
+        ({"sites": {"hall": {"power_cap_w": 200}}}, 0.2, 1),
+        ({"sites.hall.racks.r1.inlet_offset_c": 40}, 0.2, 1),
+        ({"node_types.box.host_w": 100, "apps.sim.box.gpu_w": [100, 400]}, 0.5, 0),
+        ({"objective": "weighted", "weights": {"energy_kwh": 2}}, 0.6, 0),
     ],
 )
 def test_a_varied_campaign_has_the_plan_worked_out_by_hand(change, kwh, late_jobs):
@@ -42,11 +52,46 @@ def test_a_varied_campaign_has_the_plan_worked_out_by_hand(change, kwh, late_job
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"limit_c": np.nan}, "limit_c"), ({"limit_c": 10}, "empty"), ({"objective": "cost"}, "signal")],
+    [
+        ({"limit_c": np.nan}, "limit_c"),
+        ({"limit_c": 10}, "empty"),
+        ({"objective": "cost"}, "signal"),
+        ({"slack_facter": 2}, "did you mean 'slack_factor'"),
+        ({"sites.hal.cop": 2}, "did you mean 'hall'"),
+        ({"sites.hall.copp": None}, "key sites.hall.copp.*did you mean 'cop'"),
+        ({"sites.hall.racks.r2.tau_s": 2}, "no rack 'r2'"),
+        ({"node_types": {"box": {"tau_s": -1}}}, "key node_types.box.tau_s.*above 0"),
+        ({"slot_s": 7000}, "horizon_s"),
+        ({"slot_s.x": 1}, "key slot_s"),
+    ],
 )
 def test_a_change_that_makes_no_sense_is_refused(change, cause):
     with pytest.raises(pp.InputError, match=cause):
         pp.vary(plain_campaign([job("a", 60)]), **change)
+
+
+def test_a_varied_key_takes_effect_and_changes_nothing_else(tmp_path):
+    campaign = pp.load(write_example(tmp_path))
+    result = pp.plan(campaign, "easy")
+    same = pp.vary(campaign, currency=None)
+    assert (same.currency, same.files, same.folder) == (None, campaign.files, campaign.folder)
+    figures = ["value", "peak_temperature_c", "facility_kwh"]
+    again = pp.replay(same, result.schedule)
+    assert [getattr(again, name) for name in figures] == [getattr(result.replay, name) for name in figures]
+    # Racks have figures of their own, and the cap is a signal.
+    cluster = pp.vary(campaign, **{"node_types.a100.r_k_per_w": 0.05, "sites.hall.power_cap_w": 3e4}).cluster
+    assert (set(cluster.nodes.r_k_per_w), set(cluster.sites[0].power_cap_w.values)) == ({0.05}, {3e4})
+    (tmp_path / "flat.csv").write_text("time,price_per_kwh\n2025-06-02T00:00Z,1\n2025-07-02T00:00Z,1\n")
+    [site] = pp.vary(same, sites={"hall": {"signals": "flat.csv"}}).cluster.sites
+    assert (set(site.price_per_kwh.values), set(site.power_cap_w.values)) == ({1}, {np.inf})
+
+
+def test_a_varied_profile_brings_its_own_figures_and_apps():
+    campaign = pp.generate(5, 4, apps="compute")
+    [name] = campaign.apps["compute"]
+    varied, profile = pp.vary(campaign, node_types={name: {"profile": "v100"}}), read_profile("v100", Path())
+    assert varied.apps["compute"][name].gpu_w.tolist() == profile["apps"]["compute"]["gpu_w"]
+    assert set(varied.cluster.nodes.r_k_per_w) == {profile["r_k_per_w"]}
 
 
 def test_the_jobs_table_goes_out_and_comes_back_unchanged(tmp_path):
