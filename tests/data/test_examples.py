@@ -7,6 +7,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+import pulseplan as pp
 from pulseplan.cli.example import example
 from pulseplan.data.campaigns import load
 from pulseplan.data.examples import KINDS, write_example
@@ -51,6 +52,14 @@ def test_heat_and_the_evening_cap_bind_at_the_top_clock(cosmology):
     assert 2 <= too_hot.sum() <= 6
     assert inlet_c.max() < site.inlet_limit_c
     assert site.power_cap_w.values.min() < node_w.sum() < site.power_cap_w.values.max()
+
+
+@pytest.mark.usefixtures("_compiled")
+def test_the_temperature_limit_shapes_the_plan(cosmology):
+    plan, blind = (pp.plan(each, iterations=5, threads=1) for each in (cosmology, pp.vary(cosmology, limit_c=200)))
+    assert (plan.valid, plan.late_jobs) == (True, 0)
+    assert 78 < plan.replay.peak_temperature_c <= 80
+    assert pp.replay(cosmology, blind.schedule).peak_temperature_c > 90
 
 
 def test_figures_quoted_in_the_template_are_the_profiles(tmp_path):
