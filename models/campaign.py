@@ -89,7 +89,14 @@ class Campaign:
             levers.append(Lever.WEIGHTS)
             if self.weights.wear:
                 levers.append(Lever.WEAR)
+            if self.lateness_price:
+                levers.append(Lever.LATENESS)
         return levers
+
+    @property
+    def lateness_price(self) -> float:
+        """The value of a weighted second of lateness. It is 0 if lateness ranks first, or hard deadlines forbid it."""
+        return self.objective_weights.lateness_s if self.deadlines == "soft" else 0.0
 
     @property
     def objective_weights(self) -> Weights:

@@ -18,6 +18,7 @@ class Weights(NamedTuple):
     peak_power_kw: float = 0.0
     peak_temperature_c: float = 0.0
     wear: float = 0.0  # in node lifetimes
+    lateness_s: float = 0.0  # the sum of each job's lateness times its weight; with it, lateness does not rank first
 
     @property
     def terms(self) -> dict[str, float]:

@@ -84,6 +84,8 @@ def describe_bound(replay: Replay, lower_bound: float) -> str:
 
     A late plan's value can be at or below the bound, which must not pass for a proof that it is the best.
     """
+    if replay.lateness.is_priced:
+        return "for any plan, with the cost of its lateness"
     looks_best = replay.late_jobs and replay.value <= lower_bound
     return "for a plan without late jobs" + ("; it does not show this one to be best" if looks_best else "")
 
@@ -100,7 +102,7 @@ def describe_gap(replay: Replay, lower_bound: float | None) -> tuple[str, str]:
         return f"{hundredths / 100:,.2f}%", "no plan is better by more than this"
     if not replay.valid:
         return "none", "the plan is not valid"
-    if replay.late_jobs:
+    if replay.lateness.outranks_value:
         return "none", "only a plan without late jobs has one"
     return "none", "no bound was proved" if lower_bound is None else "the value is 0"
 
@@ -137,7 +139,7 @@ def describe_worth(worth: Worth, replay: Replay) -> str:
     saved: list[str] = []
     spent: list[str] = []
     if worth.late_jobs:
-        saved.append(counted(worth.late_jobs, "late job"))
+        (saved if worth.late_jobs > 0 else spent).append(counted(abs(worth.late_jobs), "late job"))
     if worth.lateness_s:
         (saved if worth.lateness_s > 0 else spent).append(f"{duration(abs(worth.lateness_s))} of lateness")
     if worth.value:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import pulseplan as pp
+from pulseplan.models.objective import FIGURE_OF, Weights
 from pulseplan.models.occupancy import Background, Downtime
 
 from plain_campaign import job, plain_campaign
@@ -74,6 +75,17 @@ def _occupied(campaign, rng):
     return replace(campaign, cluster=cluster, min_pulse_s=rng.choice([0, 2, np.inf]) * slot_s)
 
 
+def _priced(campaign, rng):
+    """With tight deadlines, and a price at which a slot of lateness is about as dear as a slot of running."""
+    jobs, slot_s = campaign.jobs, campaign.slot_s
+    deadline_s = jobs.release_s + jobs.runtime_s * rng.uniform(0.8, 2.5, len(jobs))
+    jobs = replace(jobs, deadline_s=deadline_s, weight=rng.choice([0.5, 1, 3], len(jobs)))
+    slot_value = slot_s if campaign.objective == "makespan" else 0.1 * slot_s / 3600
+    price = slot_value * rng.choice([0.1, 0.5, 3]) / slot_s
+    weights = Weights(**{FIGURE_OF[campaign.objective]: 1.0}, lateness_s=price)
+    return replace(campaign, jobs=jobs, objective="weighted", weights=weights)
+
+
 def _runs(campaign, row):
     def pulses(left, slots):
         for clock_mhz, speed in _SPEED.items() if slots else ():
@@ -114,6 +126,8 @@ def _rank(campaign, runs, value_per_kwh):
     finishes_s = [run.finish * slot_s for run in runs]
     late_s = [at - due for at, due in zip(finishes_s, jobs.deadline_s.tolist(), strict=True) if at > due]
     value = max(finishes_s) if value_per_kwh is None else value_per_kwh @ watts * slot_s / 3.6e6
+    if price := campaign.weights.lateness_s:
+        return 0, 0, value + price * jobs.weight @ (finishes_s - jobs.deadline_s).clip(0)
     return len(late_s), round(sum(late_s), 6), value
 
 
@@ -132,7 +146,7 @@ def _beginning(runs, slots):
 
 
 @cache
-def enumerated(seed, occupied=False):
+def enumerated(seed, occupied=False, priced=False):
     """Replay goes through the schedules from the best down, until it finds one valid."""
     campaign = _occupied(_campaign(seed), np.random.default_rng([seed, 1])) if occupied else _campaign(seed)
     site, times_s = campaign.cluster.sites[0], campaign.slot_starts_s
@@ -141,6 +155,8 @@ def enumerated(seed, occupied=False):
         "carbon": site.carbon_g_per_kwh.at(times_s) / 1000,
         "energy": np.ones(_SLOTS),
     }.get(campaign.objective)
+    if priced:
+        campaign = _priced(campaign, np.random.default_rng([seed, 2]))
     schedules = itertools.product(*(_runs(campaign, row) for row in campaign.jobs.to_frame().itertuples()))
     ranked = sorted((rank, runs) for runs in schedules if (rank := _rank(campaign, runs, value_per_kwh)))
     doomed, broken = set(), {}  # nothing that happens later can undo a broken limit
@@ -148,7 +164,7 @@ def enumerated(seed, occupied=False):
         if any(_beginning(runs, slots + 1) in doomed for slots in range(_SLOTS)):
             continue
         replay = _replay(campaign, runs)
-        assert replay.late_jobs == rank[0]
+        assert priced or replay.late_jobs == rank[0]
         assert math.isclose(replay.value, rank[2], abs_tol=1e-12)
         if replay.valid:
             binding = {rule for rule, first in broken.items() if first < (*rank[:2], rank[2] - 1e-9)}

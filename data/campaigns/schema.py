@@ -200,6 +200,7 @@ class WeightsSection(Section):
     peak_power_kw: NotNegative = 0.0
     peak_temperature_c: NotNegative = 0.0
     wear: NotNegative = 0.0
+    lateness_s: NotNegative = 0.0  # of the sum of each job's lateness times its weight
 
 
 _ASSUMED = WearModel()

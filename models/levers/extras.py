@@ -32,6 +32,13 @@ class Running(NamedTuple):
         return self.is_timed or self.first_variant is not None
 
 
+class LatenessCharge(NamedTuple):
+    """What stands in for a job's deadline where lateness has a price."""
+
+    after_s: float  # the deadline
+    cost_per_s: float  # what each second from then until the job's finish adds to the value
+
+
 class Extras(NamedTuple):
     """A job's optional attributes, which the levers read. The defaults describe a plain job."""
 
@@ -52,6 +59,7 @@ class Extras(NamedTuple):
     is_resumed: bool = False  # its data has been sent for an earlier segment
     stops_on_grid: bool = False  # it runs to the end of its last slot
     finish_cost_per_s: float = 0.0  # what each second until its finish adds to the value
+    lateness_charge: LatenessCharge | None = None
 
     @property
     def checkpoints(self) -> bool:

@@ -21,6 +21,7 @@ class Lever(StrEnum):
     SUPPLY = "a free supply temperature"
     WEIGHTS = "a weighted objective"
     WEAR = "a weight on wear"  # the objective charges for the nodes' lifetime that a plan uses up
+    LATENESS = "a price on lateness"  # it is traded against the other terms, and does not rank before them
     DATA = "input data"
     DIVISIBLE = "divisible jobs"
     CORES = "cores"
@@ -32,7 +33,7 @@ LEVERS = frozenset(Lever)
 
 # The only parts of pulseplan that refuse a lever. All others take every lever, in any mix.
 UNSUPPORTED: dict[str, frozenset[Lever]] = {
-    "solver milp": frozenset({Lever.WEAR, Lever.SUPPLY}),  # neither is linear
+    "solver milp": frozenset({Lever.WEAR, Lever.SUPPLY, Lever.LATENESS}),  # the first two are not linear
     "a model file": LEVERS,
     "the decoder": frozenset(  # a genome has no way to express these
         {Lever.CHECKPOINTS, Lever.WALL_TIME, Lever.DIVISIBLE, Lever.FANS, Lever.SUPPLY, Lever.WEIGHTS, Lever.WEAR}

@@ -68,7 +68,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         violations=tuple(violations),
         objective=campaign.objective,
         value=math.nan,  # filled in below, from the other figures
-        lateness=Lateness.of(campaign.jobs, lateness_s),
+        lateness=Lateness.of(campaign.jobs, lateness_s, campaign.lateness_price),
         makespan_s=float(finishes_s.max(initial=0.0)),
         mean_wait_s=float(waits_s.mean()) if len(waits_s) else math.nan,
         max_wait_s=float(waits_s.max()) if len(waits_s) else math.nan,
@@ -102,6 +102,7 @@ def _add_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]
     figures = above_empty | {
         "makespan_s": result.makespan_s,
         "completion_s": result.jobs["finish_s"].sum(skipna=False),
+        "lateness_s": result.weighted_lateness_s,
         "peak_power_kw": result.peak_facility_power_w / 1000,
         "peak_temperature_c": result.peak_temperature_c,
         "wear": result.wear()["wear"].sum() if weights.wear else math.nan,

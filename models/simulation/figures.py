@@ -54,6 +54,7 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
 
     table = _runs_table(scenario, states, finish_s, is_late, is_cancelled, throttled_s)
     terms = table.assign(completion_s=finish_s.sum(axis=1), peak_power_kw=table["peak_facility_power_w"] / 1000)
+    terms["lateness_s"] = np.where(is_late, (finish_s - deadline_s).clip(0), 0) @ scenario.campaign.jobs.weight
     weights = scenario.campaign.objective_weights.terms
     # The sum starts from a column of zeros, so that it is a column even if no term has a weight.
     table.insert(0, "value", sum((weight * terms[name] for name, weight in weights.items()), 0 * table["energy_kwh"]))

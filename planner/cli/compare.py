@@ -21,11 +21,13 @@ _HEADINGS = {
     "value": "value",
     "gap": "gap",
     "late_jobs": "late",
+    "total_lateness_s": "lateness",
     "mean_wait_s": "mean wait",
     "max_wait_s": "max wait",
     "peak_temperature_c": "peak C",
     "time_to_first_s": "first s",
     "time_to_best_s": "best s",
+    "cpu_time_s": "CPU s",
 }
 
 
@@ -107,7 +109,7 @@ def _describe(table: "pd.DataFrame") -> str:
     medians = runs[list(_HEADINGS)].median().rename(columns=_HEADINGS)
     medians.insert(0, "valid", runs["valid"].sum().astype(str) + "/" + runs.size().astype(str))
     formats: Any = {"value": "{:.6g}".format, "gap": "{:.2%}".format, "late": "{:g}".format}
-    formats |= {"mean wait": duration, "max wait": duration}
+    formats |= {"lateness": duration, "mean wait": duration, "max wait": duration}
     text = "Medians over the seeds:\n" + medians.to_string(formatters=formats, float_format="{:.1f}".format, na_rep="-")
     if table["solver"].nunique() == 1:
         return text

@@ -43,7 +43,7 @@ def describe_result(result: Result) -> str:
     proved = {"gap": ": ".join(wording.describe_gap(result.replay, result.lower_bound))}
     if result.lower_bound is not None:
         bound = f"{figure(result.lower_bound)}{wording.unit_of(result.campaign)}"
-        if result.late_jobs:
+        if result.replay.lateness.outranks_value:
             bound += f", {wording.describe_bound(result.replay, result.lower_bound)}"
         proved = {"lower bound": bound} | proved
     return describe_replay(result.replay, proved)

@@ -119,7 +119,7 @@ def _reported_bound(bound: float, best: Replay) -> float | None:
     if bound == -math.inf:
         return None
     is_rounding = 0 < bound - best.value <= _ROUNDING * max(abs(best.value), 1e-3)
-    return best.value if best.valid and not best.late_jobs and is_rounding else bound
+    return best.value if best.valid and not best.lateness.outranks_value and is_rounding else bound
 
 
 def _scaled(findings: Findings, scale: float) -> Findings:

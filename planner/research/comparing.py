@@ -19,9 +19,8 @@ from pulseplan.data.tables import table_content
 from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.models.lateness import RANKING_COLUMNS
 from pulseplan.research.specs import Campaigns, SolverSpecs, named_campaigns, named_solvers, within_evaluations
-from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, digest, run_trial
+from pulseplan.research.trials import COLUMNS, OPTIONAL_FIGURES, Row, Trial, digest, run_trial
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.search.options import Options
@@ -30,7 +29,7 @@ TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run
 _MOST_SEEDS = 10_000
 # The columns that hold floats.
-_FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *WAITS, *RANKING_COLUMNS)
+_FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *OPTIONAL_FIGURES)
 
 
 def compare(
@@ -66,7 +65,8 @@ def compare(
             never replaced.
 
     Returns:
-        A row for each campaign, seed and solver. A run that fails has an `error` and no value.
+        A row for each campaign, seed and solver. A run that fails has an `error` and no value. `cpu_time_s` covers all
+        threads and worker processes of a run, but not a GPU or a solver's own Dask workers.
 
     Raises:
         InputError: If an argument or a solver's option is wrong, or a solver cannot keep to `evaluations`.
@@ -139,7 +139,7 @@ def _trial_paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out
 def _read_saved_row(path: Path) -> Row | None:
     """Read a saved run. Returns None if it is missing or damaged, so that it is made again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        content = dict.fromkeys(WAITS) | json.loads(path.read_bytes())  # a saved run need not have its waits
+        content = dict.fromkeys(OPTIONAL_FIGURES) | json.loads(path.read_bytes())
         if content["format"] == _FORMAT:
             return {name: content[name] for name in COLUMNS} | {"history": list(map(tuple, content["history"]))}
     return None

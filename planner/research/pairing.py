@@ -5,7 +5,7 @@ import pandas as pd
 
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.intervals import half_width
-from pulseplan.models.lateness import first_criterion
+from pulseplan.models.lateness import criteria_of
 
 _PAIR = ["campaign", "seed"]  # what two runs must share to be compared
 _INVALID_LATE = 1e18  # the late jobs of an invalid run, so that it loses to every valid one
@@ -25,9 +25,8 @@ def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 
     Returns:
         A row for each other solver. `difference` is the mean difference in value, as a share of the reference's, over
         `pairs` pairs of runs, and `low` to `high` is its Student's t interval. `more_late_jobs` is the mean difference
-        in late jobs. `wins` and `losses` count runs by validity, then late jobs as the ranking counts them, then value.
-        Unlike the ranking of schedules, they omit lateness, because the table does not record it. An invalid run has
-        NaN for its value and late jobs, so its pair is left out of `pairs` and the means. Two invalid runs tie.
+        in late jobs. `wins` and `losses` count runs by validity, and then as schedules rank. An invalid run has NaN for
+        its value and late jobs, so its pair is left out of `pairs` and the means. Two invalid runs tie.
 
     Raises:
         InputError: If the table is not from `compare`, repeats a run or lacks the reference, or the confidence is not
@@ -56,9 +55,12 @@ def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> di
     samples = (by_campaign if len(by_campaign) > 1 else shares).to_numpy()
     mean = samples.mean() if len(samples) else np.nan
     width = half_width(samples, confidence)
-    more_late = (first_criterion(own).fillna(_INVALID_LATE) - first_criterion(other).fillna(_INVALID_LATE)).round(9)
+    invalid = {"late_weight": _INVALID_LATE}
+    later = criteria_of(own).fillna(invalid) - criteria_of(other).fillna(invalid)
+    more_late, more_lateness = later["late_weight"].round(9), later["weighted_lateness_s"].round(6).fillna(0)
     more_value = change.mask(change.abs() <= _TIE * other["value"].abs(), 0)
-    verdict = np.sign(more_late.where(more_late != 0, more_value))  # below 0 is a win
+    # The first figure that differs decides, and below 0 is a win.
+    verdict = np.sign(more_late.where(more_late != 0, more_lateness.where(more_lateness != 0, more_value)))
     return {
         "pairs": len(shares),
         "difference": mean,

@@ -6,6 +6,7 @@ Each has a key that hashes all that it depends on, so that a saved trial is reus
 import hashlib
 import inspect
 import math
+import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from pulseplan.data.examples.generated import generate
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.lateness import RANKING_COLUMNS
 from pulseplan.planning import plan
+from pulseplan.solvers.exact.background import end_idle_workers
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.interface import Progress, Solver
 
@@ -28,9 +30,12 @@ Row = dict[str, Any]
 Improvement = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
 
 WAITS = ("mean_wait_s", "max_wait_s")
+# The figures that a saved run need not have, since runs are resumed from folders that earlier versions wrote.
+OPTIONAL_FIGURES = (*WAITS, *RANKING_COLUMNS, "total_lateness_s", "cpu_time_s")
 COLUMNS = (
     *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
     *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", *WAITS, "history", *RANKING_COLUMNS),
+    *("total_lateness_s", "cpu_time_s"),
 )
 _PATH_FIELDS = ("folder", "files")  # left out of a digest
 _LEAST_GAIN = 1e-9  # of the value; less is rounding
@@ -63,11 +68,14 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
     """Run a trial, and return its row. If the solver fails, the row holds the error."""
     _warm_up()
     history: list[Improvement] = []
+    cpu_before_s = _cpu_time_s()
     began_s = time.monotonic()
+    is_priced = bool(campaign.lateness_price)
 
     def note(progress: Progress) -> None:
         if progress.value is not None:
-            _add_if_better(history, (time.monotonic() - began_s, float(progress.value), int(progress.late_jobs or 0)))
+            found = (time.monotonic() - began_s, float(progress.value), int(progress.late_jobs or 0))
+            _add_if_better(history, found, is_priced)
 
     try:
         result = plan(campaign, trial.solver, progress=note, **trial.settings)
@@ -76,15 +84,17 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
     if result.interrupted:
         raise KeyboardInterrupt  # a run that was cut short must not be kept as a whole one
     known = {"objective": campaign.objective, "runtime_s": result.runtime_s, "lower_bound": result.lower_bound}
+    known["cpu_time_s"] = _cpu_time_s() - cpu_before_s
     if not result.valid:
         return trial.row(**known, error=result.explanation)
-    _add_if_better(history, (result.runtime_s, result.value, result.late_jobs))
+    _add_if_better(history, (result.runtime_s, result.value, result.late_jobs), is_priced)
     return trial.row(
         **known,
         valid=True,
         value=result.value,
         gap=result.gap,
         late_jobs=result.late_jobs,
+        total_lateness_s=result.replay.total_lateness_s,
         **result.replay.lateness.ranking_cells(),
         peak_temperature_c=result.replay.peak_temperature_c,
         mean_wait_s=result.replay.mean_wait_s,
@@ -95,10 +105,19 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
     )
 
 
-def _add_if_better(history: list[Improvement], improvement: Improvement) -> None:
-    """Append to the history, if the plan is better than the last one's."""
+def _cpu_time_s() -> float:
+    """Return the CPU time so far of all this process's threads and worker processes."""
+    end_idle_workers()  # the system adds a child's time only once it has ended
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def _add_if_better(history: list[Improvement], improvement: Improvement, is_priced: bool) -> None:
+    """Append to the history, if the plan is better than the last one's. Priced lateness is part of the value."""
     _, value, late_jobs = improvement
     _, best_value, best_late_jobs = history[-1] if history else (0, math.inf, math.inf)
+    if is_priced:
+        late_jobs = best_late_jobs = 0
     if (late_jobs, value + _LEAST_GAIN * abs(value)) < (best_late_jobs, best_value):
         history.append(improvement)
 

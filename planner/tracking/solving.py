@@ -186,7 +186,8 @@ class _Preparation:
         release_s[hurried] = np.maximum(release_s[hurried], list(not_before_s.values()))
         deadline_s[hurried] = 0
         jobs = replace(jobs, release_s=release_s, deadline_s=deadline_s)
-        hurrying = replace(self.campaign, deadlines="soft", jobs=jobs)
+        weights = self.campaign.weights._replace(lateness_s=0.0)  # at a low price, hurrying would not pay
+        hurrying = replace(self.campaign, deadlines="soft", jobs=jobs, weights=weights)
         rng, stage = np.random.default_rng(self._seed), self._stop.stage(_SHORT_SEARCH_SHARE)
         # There is one lowered campaign for each way to cut jobs for wall time limits. The first assumes the top clock.
         at_default_levers = lowered_defaults(self._for_search(hurrying))[0]

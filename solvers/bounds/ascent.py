@@ -119,9 +119,8 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
         step_size = ASCENT.first_step * (ASCENT.last_step / ASCENT.first_step) ** progress
         usage = relaxation.usage(with_power)
         over_capacity = usage.units - relaxation.capacity
-        capacity_price = dual_prices.capacity_price + step_size * capacity_price_scale * capacity_direction(
-            over_capacity
-        )
+        scale = capacity_price_scale + problem.prices_lateness * ASCENT.price_growth * dual_prices.capacity_price.max()
+        capacity_price = dual_prices.capacity_price + step_size * scale * capacity_direction(over_capacity)
         dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
         table_prices.note(usage)
         # The power and host prices move `most_tables` times, evenly spread over the ascent.
@@ -151,4 +150,6 @@ def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
     node_w = np.abs(physics.added_node_w(curves["gpus"], gpu_w, curves["gpu_idle_w"], host_w))
     # `pools.units` is the capacity that each mode takes, so this is the mean watts of a unit over all modes.
     unit_w = (node_w * problem.modes["width"]).sum() / pools.units.sum()
-    return max(float(np.abs(problem.tariff).mean() * unit_w), 1e-300)
+    # If only lateness has a value, a unit is worth what a segment pays for waiting for it.
+    waiting_cost = problem.segments["late_cost"].mean() / pools.units.mean()
+    return max(float(np.abs(problem.tariff).mean() * unit_w or waiting_cost), 1e-300)

@@ -28,6 +28,8 @@ class AscentParams:
     # The step size of the capacity prices, as a share of a GPU's typical cost for a slot, decays geometrically.
     first_step: float = 0.1
     last_step: float = 0.0003
+    # Where lateness has a price, capacity can be worth any multiple of that cost. So steps grow with its top price.
+    price_growth: float = 3.0
     power_step: float = 3.0  # the step size of the power prices, as a multiple of the capacity prices' step
     host_step: float = 6.0  # the step size of the host prices, as a multiple of the capacity prices' step
     momentum: float = 0.8  # the decay rate of the subgradient's running mean, for the capacity prices

@@ -239,7 +239,10 @@ def _choose_paces(problem: Problem, table: Table, prices: Prices, count: int) ->
                 curve.gpus, points["gpu_w"], curve.gpu_idle_w, curve.host_w * curve.host_share
             )
             slopes = _slopes(points["speed"], node_w)
-            paces = paces_by_key[key] = _spread(np.unique(np.append(np.outer(tariffs[curve.pool], slopes), 0.0)), count)
+            breakpoints = np.append(np.outer(tariffs[curve.pool], slopes), 0.0)
+            if problem.prices_lateness:  # each segment has one more, at which running late starts to pay
+                breakpoints = np.append(breakpoints, np.linspace(0, breakpoints.max(), count // 2))
+            paces = paces_by_key[key] = _spread(np.unique(breakpoints), count)
         table.paces[number, : len(paces)] = paces
         table.pace_counts[number] = len(paces)
 

@@ -32,6 +32,10 @@ class _Worker:
             self.process.stdin.write(payload)
             self.process.stdin.flush()
 
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
     def _listen(self) -> None:
         assert self.process.stdin
         assert self.process.stdout
@@ -45,9 +49,10 @@ _idle_workers: list[_Worker] = []  # kept for the next search, since importing a
 
 
 @atexit.register
-def _kill_idle_workers() -> None:
-    for worker in _idle_workers:
-        worker.process.kill()
+def end_idle_workers() -> None:
+    """End the workers that were kept for the next search. Their CPU time then counts as that of ended children."""
+    while _idle_workers:
+        _idle_workers.pop().end()
 
 
 class Background:
@@ -96,4 +101,4 @@ class Background:
         if self._can_reuse_worker and not _idle_workers:  # one idle worker is enough
             _idle_workers.append(self._worker)
         else:
-            self._worker.process.kill()
+            self._worker.end()

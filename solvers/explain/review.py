@@ -57,9 +57,10 @@ class Reviewer:
         findings = Findings()
         wants_worth = searched and replay.valid
         # Lateness is explained only if the plan breaks no rule but by late or missing jobs.
-        if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
+        is_late = replay.lateness.outranks_value  # lateness that has a price may be chosen, and needs no cause
+        if is_late and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
             findings = explain_late(self.relaxation, replay, stop.stage(REVIEW.lateness_share if wants_worth else 1.0))
-        if self.certificate.rules_out_on_time and replay.late_jobs:
+        if self.certificate.rules_out_on_time and is_late:
             findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
         if wants_worth and not stop.interrupted:
             worth = estimate_worth(self._default_of(plan), plan, self.certificate, self.threads, stop, self.replay_s)

@@ -30,6 +30,7 @@ from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.levers.dividing.cuts import SPEED_RULES, walltime_cuts
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.dividing.splits import local_splits
+from pulseplan.solvers.levers.lateness import with_lateness_charged
 from pulseplan.solvers.levers.plant.fans import highest_level, with_fans_on, with_fans_raised
 from pulseplan.solvers.levers.plant.supply import supply_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
@@ -39,6 +40,7 @@ from pulseplan.solvers.problem.instance import Instance
 _MODE_LEVERS = frozenset({Lever.WIDTHS, Lever.VARIANTS, Lever.DATA})
 # Lowering these changes the value of a schedule.
 _REVALUING_LEVERS = frozenset({Lever.WEIGHTS, Lever.FANS, Lever.SUPPLY})
+_CHARGED_TERMS = frozenset({"energy_kwh", "cost", "carbon_kg", "lateness_s"})  # searches and bounds both count these
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,16 @@ class Lowered:
         return self.campaign is self.original
 
     @property
+    def is_equivalent(self) -> bool:
+        """Whether the lowered campaign has the original's schedules and values, so that one bound serves both.
+
+        That is so if there was nothing to lower but a price on lateness, beside energy, cost and carbon.
+        """
+        original = self.original
+        only_lateness = original.levers == [Lever.WEIGHTS, Lever.LATENESS] and not original.jobs.extras
+        return self.is_identity or (only_lateness and set(original.weights.terms) <= _CHARGED_TERMS)
+
+    @property
     def keeps_value(self) -> bool:
         """Whether the lowered campaign values a schedule as the original does."""
         return _REVALUING_LEVERS.isdisjoint(self.original.levers)
@@ -81,6 +93,8 @@ def lower(original: Campaign, settings: LeverSettings) -> Lowered:
         return Lowered(original, settings, original, range(len(original.jobs)))
     campaign = original if settings.has_modes else _without_modes(original, settings)
     jobs, owners = pieces_of(campaign, settings)
+    if not settings.minimises_makespan:  # a search for the makespan sees no charges, so it keeps the deadlines
+        jobs = with_lateness_charged(jobs, campaign.lateness_price, owners)
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     # `caps_w`, `limit_c` and `makespan_s` are the limits that stand in for those terms of a weighted objective that are
     # not sums over jobs. By default they limit nothing.
@@ -136,14 +150,15 @@ def with_one_objective(campaign: Campaign, minimises_makespan: bool) -> Campaign
     """Replace a weighted objective by a single one. Any other campaign is returned as it is.
 
     Weighted energy, cost and carbon become a cost at another price. With `minimises_makespan` the objective is the
-    makespan. If none of those terms nor completion time has a weight, it is the makespan if that has one, and otherwise
-    energy.
+    makespan. If none of those terms, completion time and lateness has a weight, it is the makespan if that has one, and
+    otherwise energy.
     """
     if campaign.objective != "weighted":
         return campaign
     weights, cluster = campaign.weights, campaign.cluster
     objective: Objective = "cost"
-    if minimises_makespan or not (weights.energy_kwh or weights.cost or weights.carbon_kg or weights.completion_s):
+    sums = (weights.energy_kwh, weights.cost, weights.carbon_kg, weights.completion_s, campaign.lateness_price)
+    if minimises_makespan or not any(sums):
         objective = "makespan" if minimises_makespan or weights.makespan_s else "energy"
     prices = (Signal(campaign.slot_starts_s, weighted_price(campaign, site)) for site in cluster.sites)
     sites = tuple(replace(site, price_per_kwh=price) for site, price in zip(cluster.sites, prices, strict=True))

@@ -33,6 +33,7 @@ from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.fluid import Fluid
+from pulseplan.solvers.levers.lateness import with_lateness_charged
 from pulseplan.solvers.levers.lowering import Lowered, with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
 from pulseplan.solvers.levers.plant.supply import ramped_c
@@ -59,11 +60,12 @@ class RelaxedCampaign:
 
     def __init__(self, default_lowering: Lowered) -> None:
         """`default_lowering` is the campaign at the default settings of its levers."""
-        self._is_plain = default_lowering.is_identity
+        self._is_plain = default_lowering.is_equivalent
         # `dict.fromkeys` gives every job a reserve of None.
-        self._original = original = with_reserves(
-            default_lowering.original, dict.fromkeys(default_lowering.original.jobs.extras)
-        )
+        original = with_reserves(default_lowering.original, dict.fromkeys(default_lowering.original.jobs.extras))
+        if original.lateness_price:  # the bound must then hold for late schedules too
+            original = replace(original, jobs=with_lateness_charged(original.jobs, original.lateness_price))
+        self._original = original
         self.fluid_jobs: list[int] = []
         self.instance: Instance | None = None
         if self._is_plain:
@@ -115,7 +117,9 @@ class RelaxedCampaign:
             return lagrangian_bound(self.instance, certificate, threads, stop, progress)
         original = self._original
         weights = self._original.objective_weights
-        bound = self._tariff_bound(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
+        bound = 0.0
+        if np.any(self._prices) or original.lateness_price:
+            bound += self._tariff_bound(certificate, threads, stop, progress)
         if weights.makespan_s:
             bound += weights.makespan_s * self._makespan_bound_s(stop)
         if weights.completion_s:
@@ -185,7 +189,7 @@ class RelaxedCampaign:
         return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
 
     def _tariff_bound(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
-        """Return a lower bound on the energy, cost and carbon terms together."""
+        """Return a lower bound on the energy, cost, carbon and lateness terms together."""
         original = self._original
         tariff = tariff_of(self._campaign)
         window_bound = Certificate()
@@ -199,6 +203,7 @@ class RelaxedCampaign:
             if may_skip and stage():
                 break
             value += fluid.least_value(job)
+        value += self._least_lateness_cost(self.fluid_jobs)  # the window bound has that of the other jobs
         if self.instance:
             # Both calls raise the bound in `window_bound`. `rules_out_on_time` is a proof that some job must be late.
             quick_bound(self.instance, window_bound)
@@ -217,6 +222,14 @@ class RelaxedCampaign:
                 value += (tariff[index] - usual_tariff) @ empty_w
             value += tariff[index].clip(max=0).sum() * fans_w[here].sum()
         return value
+
+    def _least_lateness_cost(self, jobs: list[int]) -> float:
+        """Return what these jobs are charged for lateness even at their earliest finishes."""
+        charges = {job: own for job in jobs if (own := self._original.jobs.extras_of(job).lateness_charge)}
+        if not charges:
+            return 0.0
+        finishes_s = self._earliest_finishes_s()
+        return sum(own.cost_per_s * max(finishes_s.item(job) - own.after_s, 0.0) for job, own in charges.items())
 
     def _earliest_finishes_s(self) -> Floats:
         """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""

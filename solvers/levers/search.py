@@ -152,7 +152,7 @@ class _SettingsSearch:
 
     def _solve(self, lowered: Lowered, context: SolveContext, stop: Stop) -> bool:
         """Plan a lowered campaign by the search method, and return whether that beats the best result."""
-        if not lowered.is_identity:  # otherwise the campaign's own bound and dual prices apply
+        if not lowered.is_equivalent:  # otherwise the campaign's own bound and dual prices apply
             certificate = self._certificate(lowered)
             dual_prices = None
             if _can_be_priced(lowered.campaign):
@@ -203,6 +203,6 @@ class _SettingsSearch:
 
 def _can_be_priced(campaign: Campaign) -> bool:
     """Return whether the Lagrangian bound's dual prices are a fair guide to a lowered campaign."""
-    # A job's extras are its settings for levers. Apart from its widths, each job must have the defaults.
-    has_only_widths = all(own._replace(widths=()) == NO_EXTRAS for own in campaign.jobs.extras.values())
-    return has_only_widths and set(campaign.levers) <= _PRICED_LEVERS
+    # A job's extras are its settings for levers. Apart from these two, each job must have the defaults.
+    others = (own._replace(widths=(), lateness_charge=None) for own in campaign.jobs.extras.values())
+    return all(own == NO_EXTRAS for own in others) and set(campaign.levers) <= _PRICED_LEVERS

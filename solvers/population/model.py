@@ -28,6 +28,7 @@ from pulseplan.solvers.population.conversion import integer_model
 from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.population.resources import window_power_w
 from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.worthwhile import with_worthwhile_dues
 from pulseplan.solvers.runtime.interface import Stop
 
 _MEAN_PENALTY = 20  # what a segment of mean size and weight counts while it is missing
@@ -207,11 +208,12 @@ def build_model(
 
     No window ends after `latest_end`, if that is given. Returns None if `stop` came first.
     """
-    shortened_instance = copy(instance)
+    worthwhile = with_worthwhile_dues(instance)
+    shortened_instance = copy(worthwhile)
     if latest_end is not None:
         shortened_instance.problem = instance.problem._replace(segments=instance.problem.segments.copy())
-        shortened_instance.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
-    relaxation = Relaxation(shortened_instance, threads, most_entries, ceilings_for_search(instance))
+        shortened_instance.problem.segments["due"] = worthwhile.problem.segments["due"].clip(max=latest_end)
+    relaxation = Relaxation(shortened_instance, threads, most_entries, ceilings_for_search(worthwhile))
     prices = dual_prices or relaxation.initial_prices()
     # Shared hosts stay out of the windows' costs, since the search pays for each while it is on.
     without_hosts = DualPrices(prices.capacity_price, prices.power, np.zeros(prices.host_share.shape))

@@ -45,7 +45,8 @@ class Score(NamedTuple):
     """A schedule's place in the ranking. Scores compare field by field, and less is better.
 
     `unplaced` counts the missing segments. `late` is the weight of the late ones, and `late_jobs` their number.
-    `lateness` is weighted too. It is in slots, and so is `value` if it is a makespan.
+    `lateness` is weighted too. It is in slots, and so is `value` if it is a makespan. Lateness that has a price is
+    part of `value`, and otherwise shows only in `late_jobs`.
     """
 
     unplaced: float
@@ -82,13 +83,14 @@ class Score(NamedTuple):
         lateness = _lateness_slots(problem, assignments)
         is_late = lateness > 0
         weights = problem.segments["weight"][is_late]
+        is_charged = is_placed & (assignments["finish"] > problem.segments["late_after"] + problem.epsilon)
         makespan = assignments["finish"][is_placed].max(initial=0)
         return cls(
             unplaced=len(assignments) - int(is_placed.sum()),
             late=round(float(weights.sum()), 9),
             lateness=round(float((weights * lateness[is_late]).sum()), 9),
             value=float(makespan if problem.minimises_makespan else placed_value),
-            late_jobs=len(weights),
+            late_jobs=int((is_late | is_charged).sum()),
         )
 
 
@@ -153,6 +155,7 @@ class Instance:
             lookahead_slots=min(int(np.clip(2 * _DAY_S / campaign.slot_s, *_LOOKAHEAD_SLOTS)), campaign.slots),
             epsilon=epsilon,
             minimises_makespan=campaign.objective == "makespan",
+            prices_lateness=bool(work.segments["late_cost"].any()),
             can_sprint=bool(machines.nodes["decay"].max() > _LEAST_SPRINT_DECAY),
             # Whether the campaign has levers, and some segment has several modes.
             has_choices=not campaign.is_plain and len(work.modes) > len(work.segments),

@@ -100,7 +100,7 @@ def _template_rows(campaign: Campaign, order: Ints, shapes: "_Shapes") -> list[r
     keys: list[tuple[object, ...]] = list(zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True))
     for job, extras in jobs.extras.items():
         # A claim on a link includes the job's release, before which its data cannot be sent.
-        keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
+        keys[job] += (extras._replace(lateness_charge=None), campaign.release_slots[job] if extras.data_gb else 0)
         # A job's `reserve` is the part of the wall time limit that it leaves free for overruns.
         if extras.reserve and extras.setup_s:  # its wall time limit depends on its run time, so it shares no template
             keys[job] += (job,)

@@ -86,6 +86,7 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["earliest"] = np.where(is_fixed, fastest["last_start"], campaign.release_slots[order])
     segments["due"] = np.minimum(segments["deadline"], np.where(is_fixed, segments["earliest"] + longest, np.inf))
     _propagate_earliest_and_due(segments, fastest["last_start"].tolist(), parents_of, campaign.slots, epsilon)
+    _price_lateness(segments, campaign, number_of, parents_of, epsilon)
     return Work(order, segments, np.fromiter(chain.from_iterable(relatives), np.int64), modes, points, needs, claims)
 
 
@@ -145,3 +146,19 @@ def _propagate_earliest_and_due(
     segments["earliest"] = [min(slot, slots) for slot in earliest]
     # A due time of -1 stands for any time before the campaign's start.
     segments["due"] = [max(finish, -1) for finish in due]
+
+
+def _price_lateness(
+    segments: Array, campaign: Campaign, number_of: list[int], parents_of: list[list[int]], epsilon: float
+) -> None:
+    """Fill in the charges for lateness, and propagate the times at which they begin backward along the precedences."""
+    segments["late_after"] = np.inf
+    for job, own in campaign.jobs.extras.items():
+        if charge := own.lateness_charge:
+            segments["late_after"][number_of[job]] = charge.after_s / campaign.slot_s
+            segments["late_cost"][number_of[job]] = charge.cost_per_s * campaign.slot_s
+    length, free_due = segments["least_length"].tolist(), segments["late_after"].tolist()
+    for number in reversed(range(len(segments))):
+        for parent in parents_of[number] if free_due[number] < math.inf else ():
+            free_due[parent] = min(free_due[parent], math.floor(free_due[number] - length[number] + epsilon))
+    segments["free_due"] = np.maximum(free_due, -1)

@@ -40,8 +40,8 @@ class Evaluated(NamedTuple):
 
     @property
     def is_on_time(self) -> bool:
-        """Whether the schedule is valid, and has neither late nor slowed jobs."""
-        return self.replay.valid and not self.slowed_jobs and not self.replay.late_jobs
+        """Whether the schedule is valid, and has neither late nor slowed jobs. Priced lateness does not count."""
+        return self.replay.valid and not self.slowed_jobs and not self.replay.lateness.outranks_value
 
     def rank(self) -> Rank:
         """Return its place in the ranking, by which any two schedules of the campaign compare."""

@@ -378,4 +378,6 @@ def typical_change(problem: Problem) -> float:
     # `work` is in slots at speed 1. `finish_cost` is the value of finishing one slot later, which is 0 unless the
     # objective has a weight on completion time.
     value = np.abs(problem.tariff).mean() * np.abs(modes["work"] * modes["width"] * node_w).mean()
-    return max(float(value + (modes["finish_cost"] * problem.segments["least_length"]).mean()), 1e-300)
+    value += (modes["finish_cost"] * problem.segments["least_length"]).mean()
+    # The price of lateness may be any multiple of the rest, so it sets the scale only if nothing else has a value.
+    return max(float(value or problem.segments["late_cost"].mean()), 1e-300)

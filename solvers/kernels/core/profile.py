@@ -44,6 +44,7 @@ from pulseplan.solvers.kernels.core.records import (
     ResourceProfile,
     Scratch,
 )
+from pulseplan.solvers.kernels.core.score import lateness_cost
 from pulseplan.solvers.runtime.jit import kernel
 
 INSERT, REMOVE = 1, -1
@@ -93,7 +94,7 @@ def update_profile(
     update_lagged_air(profile.air, problem.rack_rows, pool, assignment.start, last)
     if mode.is_restricted:  # it may have *claims* on storage or links, which have their own rows of `profile.spare`
         update_claims(problem.claims, profile.spare, mode, assignment, sign)
-    return float(value + sign * mode.finish_cost * assignment.finish)
+    return float(value + sign * (mode.finish_cost * assignment.finish + lateness_cost(segment, assignment.finish)))
 
 
 @kernel

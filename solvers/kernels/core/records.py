@@ -15,6 +15,7 @@ These terms recur in the kernels:
 - An *anchor* is a node with tenants, on which a window is sought so that the segment can share their host.
 - A rack's *lagged air* is its inlet as the heat sinks feel it, after their delay.
 - A *sprint* uses points that a die could not hold for ever, while its heat sink is still cool.
+- Lateness that is *priced* is part of the value, and no fault. The segment then has `late_after` for its deadline.
 - A *word* is one integer of a bit set of nodes, which has one bit for each node of a pool.
 """
 
@@ -45,6 +46,9 @@ SEGMENT = record(
     deadline="f8",
     weight="f8",  # how much it counts if it is late
     due="f8",  # the finish that leaves its descendants time to meet their deadlines and the horizon
+    late_after="f8",  # where lateness is priced: the finish from which it is charged; otherwise inf
+    late_cost="f8",  # the value of each slot by which it finishes after that
+    free_due="f8",  # the finish by which neither it nor its descendants need be charged for lateness, or inf
     least_length="f8",  # at the top speed of its fastest mode
     pulses_at="i8",  # where its entries start in Placements.points
     nodes_at="i8",  # where its entries start in Placements.nodes
@@ -158,6 +162,7 @@ class Problem(NamedTuple):
     lookahead_slots: int  # how many starts one search for a window compares
     epsilon: float  # the tolerance on times, in slots
     minimises_makespan: bool  # whether the objective is the makespan
+    prices_lateness: bool  # whether some segment has a `late_cost`
     can_sprint: bool  # whether slots are short enough for a cool sink to allow more than the steady state does
     has_choices: bool  # whether modes differ in more than their pool, so that the cheapest may crowd out others
     spreads: bool  # whether to choose the nodes that let the supply be warmest
@@ -272,6 +277,7 @@ STEP = record(
     span="f8",  # its length in slots
     tariff="f8",  # the mean over its slots
     host_on="f8",  # the part of the span in which others pay for the host
+    late_after="f8",  # the length from its start after which the segment is charged for lateness
     work="f8",  # the exact search's sums over the steps before this one
     cost="f8",
     least_cost="f8",  # the exact search's lower bound on this step and all later ones

@@ -1,12 +1,12 @@
 """Computing the score by which the kernels rank schedules.
 
 A score compares by its missing segments, then by the weight of the late ones, their weighted lateness, and last the
-value. A *fault* is a segment that is missing or late.
+value. A *fault* is a segment that is missing or late. Lateness that has a price is no fault, but part of the value.
 
 Times are in slots, and `epsilon` is the tolerance on them. An assignment whose mode is NONE is missing.
 
 A score's `unplaced` counts the missing segments, `late` is the weight of the late ones, and `late_jobs` is their
-number. An assignment's `finish` is the instant at which its work is done.
+number, priced or not. An assignment's `finish` is the instant at which its work is done.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record
@@ -32,6 +32,14 @@ def add_faults(score: Record, segment: Record, assignment: Record, epsilon: floa
         score.late += penalty * segment.weight
         score.lateness += segment.weight * (assignment.finish - segment.deadline)
         score.late_jobs += 1
+    elif assignment.finish > segment.late_after + epsilon:
+        score.late_jobs += 1
+
+
+@kernel
+def lateness_cost(segment: Record, finish: float) -> float:
+    """Return what the segment's lateness adds to the value at this finish. It is 0 unless lateness has a price."""
+    return float(segment.late_cost * max(finish - segment.late_after, 0.0))
 
 
 @kernel

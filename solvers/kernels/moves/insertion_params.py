@@ -8,7 +8,8 @@ cleared for it. At temperature 0 the search only tidies up, with few biases.
 A segment is late after its `deadline`. Its `due` time can be earlier, since it also leaves its descendants time to meet
 theirs. `least_length` is its run time at top speed, in slots. `problem.relatives` lists its parents from
 `first_parent`, and then its children from `first_child` to `end_child`. `region.time_windows` holds, for each removed
-segment, its `earliest` start, the `limit` by which it must end, and the `due` time by which it should.
+segment, its `earliest` start, the `limit` by which it must end, and the `due` time by which it should. Where lateness
+has a price it may finish later than its `free_due`, but it or a descendant is then charged.
 
 `region.move[0]` is the move under way, and `region.removed` lists its `count` segments. `params` tells the placing
 kernels to compare the starts from `first_start` to `last_start`, and to try those up to `last_resort` if all fail. A
@@ -21,7 +22,7 @@ from pulseplan.solvers.kernels.core.draws import below, chance, uniform
 from pulseplan.solvers.kernels.core.heap import push
 from pulseplan.solvers.kernels.core.records import COOLING, LEAST_WATTS, NONE, SPREAD, Array, Problem, Record
 from pulseplan.solvers.kernels.moves.region import BEFORE, Region
-from pulseplan.solvers.kernels.moves.removal import size_of
+from pulseplan.solvers.kernels.moves.removal import due_in, size_of
 from pulseplan.solvers.kernels.placing.place import EARLY_ON_TIES, reset_params
 from pulseplan.solvers.runtime.jit import kernel
 
@@ -85,7 +86,7 @@ def draw_order(problem: Problem, region: Region) -> None:
         elif rule < _BY_SIZE_BELOW:
             key *= -size_of(problem, number)
         elif rule < _BY_URGENCY_BELOW:
-            key *= (segment.due - segment.earliest) / segment.least_length
+            key *= (min(segment.due, segment.free_due) - segment.earliest) / segment.least_length
         push(region.order, index, key, number)
 
 
@@ -113,9 +114,11 @@ def draw_params(
     else:
         _bound_by_parents(problem, assignments, saved_assignments, region)
         _bound_by_children(problem, assignments, saved_assignments, region)
-    reset_params(params, bounds.earliest, bounds.limit, bounds.due)
+    # A segment that had no place also avoids charges for lateness, since its descendants may have none yet either.
+    due = due_in(move, segment, bounds.due) if was_placed else min(bounds.due, segment.free_due)
+    reset_params(params, bounds.earliest, bounds.limit, due)
     # This is the last start from which it is on time at top speed. `epsilon` is the tolerance on times, in slots.
-    latest = int(min(bounds.due, float(bounds.limit)) - segment.least_length + problem.epsilon)
+    latest = int(min(due, float(bounds.limit)) - segment.least_length + problem.epsilon)
     # `scores[BEFORE]` covers only the removed segments: the missing ones, and the weight of the late ones.
     were_all_on_time = region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0
     if were_all_on_time or (move.evicts and is_first and was_placed):

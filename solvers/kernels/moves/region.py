@@ -25,6 +25,7 @@ MOVE = record(
     count="i8",  # of removed segments
     repairs="?",  # whether the first segment is missing or late
     evicts="?",  # whether nodes were cleared for the first segment
+    avoids_charges="?",  # whether its segments seek only windows in which they are not charged for lateness
     may_have_faults="?",  # cleared once a look at all members finds none to repair, which spares further looks
 )
 

@@ -29,6 +29,10 @@ _REPAIR_CHANCE_AFTERWARDS = 0.2  # the first segment is a fault, once penalties 
 _LAST_FINISH_CHANCE = 0.3  # for the makespan, a first segment that is no repair is the last to finish
 _MOST_RIVALS = 4  # any other first segment is the largest of up to this many random members
 
+# Where lateness has a price, each segment weighs only its own, and would leave its descendants to pay. So some moves
+# plan as if it ranked first.
+_AVOID_CHARGES_CHANCE = 0.6
+
 # The focus.
 _OWN_WINDOW_CHANCE = 0.4  # the focus is the first segment's own window
 _EARLIER_CHANCE = 0.5  # the focus starts no later than the first segment does, if that has very many starts
@@ -60,6 +64,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
     segment, assignment = problem.segments[first], saved.assignments[first]
     move.first = first
     move.count = 0
+    move.avoids_charges = problem.prices_lateness and chance(stream, _AVOID_CHARGES_CHANCE)
     _mark_removed(region, first)
     focus_slots = math.ceil(segment.least_length * (1 + _MOST_EXTRA_LENGTH * uniform(stream)))
     move.evicts = chance(stream, _REPAIR_EVICT_CHANCE if move.repairs else _EVICT_CHANCE)
@@ -67,7 +72,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
         move.focus_start, move.focus_end = assignment.start, assignment.end
     else:
         earliest = max(segment.earliest, region.start)
-        latest = int(min(segment.due, float(region.end)) - segment.least_length)
+        latest = int(min(due_in(move, segment, segment.due), float(region.end)) - segment.least_length)
         # `lookahead_slots` is how many starts one search for a window compares.
         if assignment.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, _EARLIER_CHANCE):
             latest = min(latest, assignment.start)
@@ -85,6 +90,12 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
         while index > 0 and region.removed[index - 1] > region.removed[index]:
             region.removed[index - 1], region.removed[index] = region.removed[index], region.removed[index - 1]
             index -= 1
+
+
+@kernel
+def due_in(move: Record, segment: Record, due: float) -> float:
+    """Return the finish that a segment aims for in this move: `due`, or sooner if the move avoids charges."""
+    return float(min(due, segment.free_due) if move.avoids_charges else due)
 
 
 @kernel
@@ -110,7 +121,7 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
     move = region.move[0]
     first = members[below(stream, len(members))]
     move.repairs = False
-    penalties_rise = region.penalty_increment > 0
+    penalties_rise = region.penalty_increment > 0 and not problem.prices_lateness  # a price is not raised
     if move.may_have_faults and chance(stream, _REPAIR_CHANCE if penalties_rise else _REPAIR_CHANCE_AFTERWARDS):
         seen = 0  # for a reservoir sample of one
         for number in members:
@@ -134,9 +145,10 @@ def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: boo
     soonest = segment.earliest + segment.least_length
     if assignment.mode == NONE:
         return True
-    if wholly and soonest > segment.deadline + epsilon:
+    deadline = min(segment.deadline, segment.late_after)
+    if wholly and soonest > deadline + epsilon:
         return False
-    return bool(assignment.finish > max(segment.deadline, soonest) + epsilon)
+    return bool(assignment.finish > max(deadline, soonest) + epsilon)
 
 
 @kernel
@@ -213,7 +225,7 @@ def _draw_clearing_costs(problem: Problem, saved: Placements, region: Region, po
         if _overlaps(assignment, move.focus_start, move.focus_end) and not region.time_windows[number].removed:
             other = problem.segments[number]
             # Near 0 with much slack, and 1 with none. The penalty protects segments that were hard to place.
-            urgency = other.least_length / max(other.due - other.earliest, other.least_length)
+            urgency = other.least_length / max(min(other.due, other.free_due) - other.earliest, other.least_length)
             cost = region.penalties[number] * (_LEAST_URGENCY + urgency) * (0.5 + uniform(stream))
             for index in range(other.nodes_at, other.nodes_at + problem.modes[assignment.mode].width):
                 clearing_cost[saved.nodes[index]] += cost

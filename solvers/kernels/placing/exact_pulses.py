@@ -35,11 +35,12 @@ def _bound_steps(workload: Workload, points: Array, steps: Array, count: int, pa
             least_if_whole = min(
                 least_if_whole, step_cost(workload, step, point, step.span) - pace * point.speed * step.span
             )
-            hosted = min(step.host_on, step.span)  # where the cost of a partial step bends
-            least_if_part = min(least_if_part, step_cost(workload, step, point, hosted) - pace * point.speed * hosted)
+            # The cost of a partial step bends where others stop paying for the host, and where lateness begins.
+            for bend in (min(step.host_on, step.span), step.late_after):
+                least_if_part = min(least_if_part, step_cost(workload, step, point, bend) - pace * point.speed * bend)
             top_speed = max(top_speed, point.speed)
         # The segment finishes inside this step, at its end, or later. A partial step's cost is piecewise linear in its
-        # length, so it is least at a length of 0, at the bend, or at the whole step.
+        # length, so it is least at a length of 0, at a bend, or at the whole step.
         step.least_cost = later_cost = min(least_if_part, least_if_whole, least_if_whole + later_cost)
         later_work += top_speed * step.span
         step.most_work = later_work + top_speed * workload.epsilon

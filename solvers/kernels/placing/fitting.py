@@ -69,7 +69,8 @@ def fit(
         # A mode's *claims* are what it takes of a site's storage and of the links that send its data, and
         # `profile.spare` has what is left of those. This call also sets when the transfers end.
         until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
-    nodes_at = problem.segments[number].nodes_at
+    segment = problem.segments[number]
+    nodes_at = segment.nodes_at
     # The costs of pulses are for one GPU, with its share of the hosts.
     idle_w = 0.0
     host_w = 0.0
@@ -78,6 +79,7 @@ def fit(
         host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
     work = mode.work
     delay_cost = mode.finish_cost / (mode.width * mode.gpus)  # of finishing one slot later
+    late_cost = segment.late_cost / (mode.width * mode.gpus)
     # Fill `scratch.footprint` with how the segment warms each rack, which `prepare_steps` reads.
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
     # `can_sprint` holds if slots are so short that a heat sink does not settle within one. Then both kinds of ceiling
@@ -87,8 +89,11 @@ def fit(
         is_first_attempt = attempt == 0
         sprint = problem.can_sprint and params.sprint == is_first_attempt
         count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)  # fills `scratch.steps`
+        _mark_lateness(scratch.steps, count, mode.pulse_slots, segment.late_after - assignment.start)
         for repairs in range(_MOST_REPAIRS if count > 0 else 0):
-            workload = Workload(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
+            workload = Workload(
+                work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, late_cost, problem.epsilon
+            )
             if params.rule == BY_THERMOSTAT:
                 used = shape_by_thermostat(problem, profile, placed, scratch.steps, count, number)
             elif flat_out:
@@ -117,6 +122,13 @@ def fit(
                 break
     assignment.mode = NONE
     return FAILED
+
+
+@kernel
+def _mark_lateness(steps: Array, count: int, pulse_slots: int, late_after: float) -> None:
+    """Note where in each step a segment begins to be charged for lateness, `late_after` slots from its start."""
+    for index in range(count):
+        steps[index].late_after = min(max(late_after - index * pulse_slots, 0.0), steps[index].span)
 
 
 @kernel

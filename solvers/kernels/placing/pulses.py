@@ -32,6 +32,7 @@ class Workload(NamedTuple):
     gpu_idle_w: float
     host_w: float  # one GPU's share of what the hosts draw above idle
     delay_cost: float  # the cost of running one slot longer
+    late_cost: float  # what that costs in addition, after a step's `late_after`
     epsilon: float  # the tolerance on times, in slots
 
 
@@ -42,6 +43,7 @@ def step_cost(workload: Workload, step: Record, point: Record, length: float) ->
     return float(
         step.tariff * ((point.gpu_w - workload.gpu_idle_w) * length + workload.host_w * host_length)
         + workload.delay_cost * length
+        + workload.late_cost * max(length - step.late_after, 0.0)
     )
 
 
@@ -106,7 +108,7 @@ def _start_slowest(workload: Workload, points: Array, step: Record) -> float:
         if points[point].speed < points[step.trial].speed:
             step.trial = point
         cost = step.tariff * (points[point].gpu_w - workload.gpu_idle_w + workload.host_w) + workload.delay_cost
-        costliest = max(costliest, cost / points[point].speed)
+        costliest = max(costliest, (cost + workload.late_cost) / points[point].speed)
     return costliest
 
 

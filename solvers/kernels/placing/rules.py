@@ -69,6 +69,7 @@ def shape_by_thermostat(
             node, least_w = placed.nodes[index], ceiling_w
 
     # Give each step its fastest point, and note the most work that later steps can do by the due time.
+    due = min(segment.due, segment.free_due)  # it keeps a deadline even if lateness has a price
     later_work = 0.0
     for index in range(count - 1, -1, -1):
         step = steps[index]
@@ -76,7 +77,7 @@ def shape_by_thermostat(
         step.most_work = later_work
         for point in range(mode.first_point, step.end_point):
             step.point = point if points[point].speed > points[step.point].speed else step.point
-        in_time = max(min(step.span, segment.due - assignment.start - index * mode.pulse_slots), 0.0)
+        in_time = max(min(step.span, due - assignment.start - index * mode.pulse_slots), 0.0)
         later_work += points[step.point].speed * in_time
 
     spec = problem.nodes[node]
@@ -86,7 +87,7 @@ def shape_by_thermostat(
     for index in range(count):
         step = steps[index]
         slot = assignment.start + index * mode.pulse_slots
-        in_time = max(min(step.span, segment.due - slot), 0.0)
+        in_time = max(min(step.span, due - slot), 0.0)
         # Slow down only if the later steps, at their fastest, can still finish the work in time.
         if not is_high and work_left <= points[mode.first_point].speed * in_time + step.most_work:
             step.point = mode.first_point

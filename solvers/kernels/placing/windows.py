@@ -25,6 +25,7 @@ import math
 
 from pulseplan.solvers.kernels.core.bits import bit_of, word_of
 from pulseplan.solvers.kernels.core.records import ANCHORS, NONE, Array, Problem, Record, ResourceProfile, Scratch
+from pulseplan.solvers.kernels.core.score import lateness_cost
 from pulseplan.solvers.kernels.placing.scan import find_anchors, scan_slots
 from pulseplan.solvers.runtime.jit import kernel
 
@@ -65,7 +66,7 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
                 anchor = NONE if turn < 0 else pool.first_node + index
                 anchors_left -= turn >= 0
                 scan_slots(problem, profile, scratch, mode, anchor, first, end)
-                _try_paces(problem, scratch, mode_number, anchor, first, end)
+                _try_paces(problem, scratch, segment, mode_number, anchor, first, end)
     return bool(scratch.window[0].cost < math.inf)
 
 
@@ -105,7 +106,9 @@ def _slope(points: Array, point: int) -> float:
 
 
 @kernel
-def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int, first: int, end: int) -> None:
+def _try_paces(
+    problem: Problem, scratch: Scratch, segment: Record, mode_number: int, anchor: int, first: int, end: int
+) -> None:
     """Compare the scanned starts at the requested pace or at a spread of paces, and at the top pace if none fits."""
     mode, params = problem.modes[mode_number], scratch.params[0]
     site = problem.pools[mode.pool].site
@@ -121,7 +124,7 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
     any_start_fits = False
     for turn in range(paces + 1):
         # The extra last turn is at the top pace. It is also taken if finishing sooner has a value of its own.
-        if turn < paces or not any_start_fits or mode.finish_cost > 0:
+        if turn < paces or not any_start_fits or mode.finish_cost > 0 or segment.late_cost > 0:
             if turn == paces:
                 position = 1.0
             elif params.pace >= 0:
@@ -130,7 +133,9 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
                 position = (turn + params.jitter) / paces
             pace = mean_tariff * watts_per_speed(problem.points, mode, position)
             _sum_scan(problem, scratch, mode, pace, mean_tariff, first, end)
-            any_start_fits |= _compare_starts(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
+            any_start_fits |= _compare_starts(
+                problem, scratch, segment, mode_number, anchor, pace, mean_tariff, first, end
+            )
 
 
 @kernel
@@ -165,6 +170,7 @@ def _sum_scan(
 def _compare_starts(
     problem: Problem,
     scratch: Scratch,
+    segment: Record,
     mode_number: int,
     anchor: int,
     pace: float,
@@ -204,17 +210,18 @@ def _compare_starts(
             continue
         point = problem.points[scan[last].point]
         last_share = (goal - scan[last].work) / point.speed  # of the last slot
-        if first + last + last_share > due:
+        finish = first + last + last_share
+        if finish > due:
             break
         any_start_fits = True
         if problem.minimises_makespan:
-            cost = first + last + last_share
+            cost = finish
         else:
             last_w = (point.gpu_w - idle_w) * last_share + host_w * max(last_share - scan[last].host_on, 0.0)
             cost = scan[last].cost - scan[start].cost + tariff[first + last] * last_w
             # The prefix sums stop short of the last slot, so its capacity price is added here.
             cost += mean_tariff * (capacity_price + delay_penalty * start)
-            cost = cost * width * gpus + finish_cost * (first + last + last_share)
+            cost = cost * width * gpus + finish_cost * finish + lateness_cost(segment, finish)
         # On a tie, a window on an anchor beats one on any nodes.
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost = cost

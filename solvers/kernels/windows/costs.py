@@ -81,7 +81,8 @@ def tabulate(problem: Problem, table: Table, prices: Prices, sums: Sums, modes: 
         if table.tabulated_modes[number].curve != summed_curve:
             summed_curve = table.tabulated_modes[number].curve
             _sum_curve(problem, table, prices, sums, summed_curve)
-        _fill_mode(table, sums, problem.modes[number], table.tabulated_modes[number])
+        tabulated = table.tabulated_modes[number]
+        _fill_mode(table, sums, problem.segments[tabulated.segment], problem.modes[number], tabulated)
     return True
 
 
@@ -133,7 +134,7 @@ def _add(row: Array, before: Array, columns: int) -> None:
 
 
 @kernel
-def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> None:
+def _fill_mode(table: Table, sums: Sums, segment: Record, mode: Record, tabulated: Record) -> None:
     """Fill the entries of one mode.
 
     In a coarse table an entry stands for several windows, whose starts and ends lie within one stride. All of those
@@ -149,6 +150,8 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
     tolerance = table.tolerance * mode.top_speed
     stride = span.stride
     due_end = span.end - origin
+    late_after = segment.late_after + table.tolerance - origin
+    late_cost = segment.late_cost / mode.width  # for one node, as the sums are
     column = top
     for length_index in range(tabulated.lengths):
         for start_index in range(span.starts):
@@ -165,6 +168,11 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
             most_work += reach[end].part - reach[last].part - overdue * (reach[end].part - reach[end - 1].part)
             if most_work < work - tolerance:
                 continue
+            # The work takes until `soonest` even at top speed. If that is late, the charge until then is certain.
+            soonest = max(first + (work - tolerance) / mode.top_speed, float(last))
+            charged_from = max(soonest, late_after)
+            # Running on from there is charged too. This is the share of the last slot for which it could.
+            optional = min(max(end - overdue - charged_from, 0.0), 1.0 - overdue)
             # Climb from the last entry's pace: upwards, or downwards if the first step up does not gain.
             best = -math.inf
             trial = column
@@ -178,6 +186,8 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
                 bound -= sums.part[last, trial] + overdue * (sums.part[end, trial] - sums.part[end - 1, trial])
                 if stride > 1:
                     bound += sums.part[sure, trial] - sums.part[first, trial]
+                if optional > 0:  # the bound gains from that share only what is left after the charge
+                    bound += optional * min(sums.part[end - 1, trial] - sums.part[end, trial], late_cost)
                 if bound > best:
                     best, column = bound, trial
                 elif step > 0 and column == first_column:
@@ -185,5 +195,5 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
                 else:
                     break
                 trial = column + step
-            cost = best * mode.width
+            cost = (best + late_cost * max(soonest - late_after, 0.0)) * mode.width
             table.costs[entry], table.pace_of[entry] = cost - _ROUNDING * abs(cost), column

@@ -55,7 +55,7 @@ def initial_population(
 def priority_rules(problem: Problem) -> list[Array]:
     """Return each segment's priority, from 0 (first) to 1, under four rules: latest start, size, slack, release."""
     segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
-    latest_start = segments["due"] - segments["least_length"]
+    latest_start = np.minimum(segments["due"], segments["free_due"]) - segments["least_length"]
     by_size = share_before(-modes["work"] * modes["width"] * modes["gpus"])
     by_slack = share_before((latest_start - segments["earliest"]) / segments["least_length"])
     rules = [latest_start / problem.slots, by_size, by_slack, segments["earliest"] / problem.slots]
