@@ -22,6 +22,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from command_line import run_parts
 
 import pulseplan as pp
 from pulseplan.solvers.levers.dividing.programme import solve_split
@@ -33,7 +34,6 @@ from pulseplan.solvers.search.baselines import Backfiller
 
 import lever_cases as cases
 from lever_rivals import at_warmest_fixed_supply, best_fit_decreasing, evenly_placed
-from parts import run_parts
 from public_sets import print_header, print_row
 from reference_campaigns import CAMPAIGNS
 

@@ -15,6 +15,7 @@ import time
 from statistics import mean, median
 
 import numpy as np
+from command_line import run_parts
 from pymoo.algorithms.soo.nonconvex.ga import GA
 from pymoo.core.problem import Problem
 from pymoo.optimize import minimize
@@ -27,7 +28,6 @@ from pulseplan.solvers.population.random_keys.seeding import initial_population
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.search.baselines import Backfiller
 
-from parts import run_parts
 from public_sets import print_header, print_row
 from reference_campaigns import CAMPAIGNS, plan
 from throughput import insertions_per_s

@@ -7,10 +7,11 @@ The time limit is for the plan that it shows. The targets, for kth-10000, are 10
 
 import time
 
+from command_line import run_parts
+
 import pulseplan as pp
 from pulseplan.outputs import render_page
 
-from parts import run_parts
 from reference_campaigns import CAMPAIGNS
 
 

@@ -27,6 +27,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from command_line import run_parts
 
 import pulseplan as pp
 from pulseplan.data.examples import write_example
@@ -41,7 +42,6 @@ from pulseplan.resilience.simulating import simulation_of
 from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
-from parts import run_parts
 from reference_campaigns import CAMPAIGNS
 
 ERRORS, RUNS, DEADLINE_SHARE = pp.Disturbances(runtime_error=0.1, thermal_error_k=3), 40, 0.98
