@@ -35,6 +35,7 @@ from pulseplan.models.cluster import Cluster, Site
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.horizon import derive_horizon_s
 from pulseplan.models.jobs import Jobs
+from pulseplan.models.signal import Signal
 
 
 def load(path: str | Path) -> Campaign:
@@ -103,8 +104,25 @@ def build_campaign(
     return _assemble(settings, Origin("settings", Path()), jobs, signals or {})
 
 
+def build_without_jobs(given: Mapping[str, Any], origin: Origin) -> Campaign:
+    """Make a campaign that has no jobs yet, from keys that include a horizon. Any jobs table is left unread."""
+    campaign = _assemble(given, origin, None, {}, has_jobs=False)
+    return replace(campaign, files=(Path(origin.name).absolute(), *campaign.files))
+
+
+def read_signal_files(settings: CampaignFile, origin: Origin) -> list[dict[str, Signal]]:
+    """Return the signals of each site that names a table of them, even if they begin after the campaign's start."""
+    start, tables = start_in_utc(settings, origin), _signal_tables(settings, {}, origin)
+    return [read_signals(table, start, settings.timezone, from_start=False) for table in tables.values()]
+
+
 def _assemble(
-    given: Mapping[str, Any], origin: Origin, jobs_frame: pd.DataFrame | None, signal_frames: Mapping[str, pd.DataFrame]
+    given: Mapping[str, Any],
+    origin: Origin,
+    jobs_frame: pd.DataFrame | None,
+    signal_frames: Mapping[str, pd.DataFrame],
+    *,
+    has_jobs: bool = True,
 ) -> Campaign:
     """Check the keys `given`, and build the cluster, then the jobs, then the horizon. A frame replaces its file."""
     settings = checked_settings(given, origin)
@@ -131,8 +149,11 @@ def _assemble(
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
     weights, wear = read_objective(settings, cluster, origin)
-    table = _jobs_table(settings, jobs_frame, origin)
-    jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s, origin.folder)
+    counts, times_s = np.zeros(0, np.int64), np.zeros(0)
+    jobs = Jobs((), (), counts, counts, times_s, times_s, times_s, (), pd.DataFrame())
+    if has_jobs:
+        table = _jobs_table(settings, jobs_frame, origin)
+        jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s, origin.folder)
 
     horizon_s = settings.horizon_s
     if horizon_s is None:

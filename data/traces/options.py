@@ -62,8 +62,11 @@ def parse_columns(columns: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(name.strip() for name in names)
 
 
-def parse_mapping(mapping: Mapping[str, str] | Sequence[str] | None) -> dict[str, str]:
-    """Parse --map into the column for each field, from a dict or from texts such as `runtime=Wall,gpus=Cards`."""
+def parse_mapping(mapping: Mapping[str, str] | Sequence[str] | None, further: Sequence[str] = ()) -> dict[str, str]:
+    """Parse --map into the column for each field, from a dict or from texts such as `runtime=Wall,gpus=Cards`.
+
+    `further` are fields that the command takes besides those of every trace.
+    """
     if not isinstance(mapping, Mapping):
         texts = [mapping] if isinstance(mapping, str) else mapping or ()
         pairs = [pair.partition("=") for text in texts for pair in text.split(",")]
@@ -71,8 +74,8 @@ def parse_mapping(mapping: Mapping[str, str] | Sequence[str] | None) -> dict[str
             raise InputError(f"--map: {bare[0]!r} names no column; write FIELD=COLUMN, such as runtime=Wall")
         mapping = {field.strip().lower(): column.strip() for field, _, column in pairs}
     for field in mapping:
-        if field not in HEADERS:
-            fix = "use --app-column" if field == "app" else suggest(field, HEADERS)
+        if field not in HEADERS and field not in further:
+            fix = "use --app-column" if field == "app" else suggest(field, [*HEADERS, *further])
             raise InputError(f"--map: unknown field {field!r}; {fix}")
     return dict(mapping)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from enum import StrEnum
 from math import nan
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import pandas as pd
 
@@ -49,8 +49,11 @@ class Record(NamedTuple):
     nodes: float = nan
     gpus: float = nan
     user: str = ""
+    account: str = ""
     name: str = ""  # the job's name, which its user chose
     app: str = ""
+    energy_j: float = nan  # what a meter read for all its nodes
+    row: float = nan  # its line in a text file, or its row in another table
     run: str = ""  # equal in two records only if they tell of the same run of the same job
     estimate_from: str = ""  # for work that is still to run: where its run time comes from
     skip: str = ""  # a reason that only the format can know
@@ -97,4 +100,5 @@ class Source:
     columns: tuple[str, ...] = ()  # of a file without a header
     mapping: Mapping[str, str] = field(default_factory=dict)  # column by field
     app_column: str | None = None  # the column or key that names each job's app
-    zone: ZoneInfo | None = None  # the time zone of the file's local times
+    zone: tzinfo | None = None  # the time zone of the file's local times
+    reads_energy: bool = False  # whether a table's metered energy is wanted, so that a bad cell of it is an error

@@ -13,6 +13,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.ranges import Ranges
 from pulseplan.models.replay.site import SiteReplay
 from pulseplan.models.tariffs import JOULES_PER_KWH
@@ -45,18 +46,7 @@ def _charge(campaign: Campaign, site: SiteReplay, per_w: Floats) -> tuple[Floats
     if np.isnan(per_w).any():
         return np.full(len(stays.job), np.nan), np.full(len(PARTS), np.nan)
 
-    # What one watt comes to over each whole stretch.
-    stretch_per_w = Ranges(stretches.first, stretches.end, len(per_w)).sum_of(per_w)
-
-    # Jobs split a host by the larger of their shares of its GPUs and of its cores.
-    cores = campaign.cluster.node_cores[stays.node]
-    # The weight is in GPUs, so that half of the cores of a node with four GPUs weigh 2.
-    weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * nodes.gpus[stays.node].clip(1))
-    total_weight = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
-    is_busy = stretches.hottest_stay >= 0  # -1 on an empty node
-    host_w_per_weight = nodes.host_w[stretches.node] / np.where(is_busy, total_weight, 1)
-    for_chips = (stays.gpus * stays.gpu_w + stays.cpu_w) * load.stay_intervals.sum_of(per_w)
-    charges = for_chips + weight * load.stay_stretches.sum_of(host_w_per_weight * stretch_per_w)
+    charges = charge_stays(campaign, load, per_w, stays.gpu_w, nodes.host_w)
 
     # The facility is summed over intervals, not from the parts, so their agreement checks the shares above.
     background_w = load.per_interval(load.background.total_w)
@@ -64,9 +54,32 @@ def _charge(campaign: Campaign, site: SiteReplay, per_w: Floats) -> tuple[Floats
     usual_cooling = load.per_interval(load.site.cooling_w_per_w(campaign.slot_starts_s))
     parts = {
         "jobs": charges,
-        "idle": np.append(stretches.idle_w * stretch_per_w, background_w * per_w),
+        "idle": np.append(stretches.idle_w * _over_stretches(load, per_w), background_w * per_w),
         "cooling": site.series["node_power_w"] * site.cooling_w_per_w * per_w,
         "facility": site.series["facility_power_w"] * per_w,
         "empty_cluster": (nodes.idle_w[load.nodes].sum() + background_w) * (1 + usual_cooling) * per_w,
     }
     return charges, np.array([parts[name].sum() for name in PARTS])
+
+
+def charge_stays(campaign: Campaign, load: SiteLoad, per_w: Floats, gpu_w: Floats, host_w: Floats) -> Floats:
+    """Charge each stay for its chips and its share of the host, given what one watt comes to in each interval.
+
+    `gpu_w` has the watts of one GPU for each stay, and `host_w` those of a host for each node of the cluster.
+    """
+    stays, stretches = load.stays, load.stretches
+    # Jobs split a host by the larger of their shares of its GPUs and of its cores.
+    cores = campaign.cluster.node_cores[stays.node]
+    # The weight is in GPUs, so that half of the cores of a node with four GPUs weigh 2.
+    weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * campaign.cluster.nodes.gpus[stays.node].clip(1))
+    total_weight = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
+    is_busy = stretches.hottest_stay >= 0  # -1 on an empty node
+    host_w_per_weight = host_w[stretches.node] / np.where(is_busy, total_weight, 1)
+    for_chips = (stays.gpus * gpu_w + stays.cpu_w) * load.stay_intervals.sum_of(per_w)
+    charges: Floats = for_chips + weight * load.stay_stretches.sum_of(host_w_per_weight * _over_stretches(load, per_w))
+    return charges
+
+
+def _over_stretches(load: SiteLoad, per_w: Floats) -> Floats:
+    """What one watt comes to over each whole stretch."""
+    return Ranges(load.stretches.first, load.stretches.end, len(per_w)).sum_of(per_w)

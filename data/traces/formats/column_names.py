@@ -47,6 +47,7 @@ HEADERS: dict[str, tuple[str, ...]] = {
     "gpus": (*_counts("gpus", "gpu"), "alloctres", "tresalloc", "allocgres"),
     "gpus_per_node": ("gpuspernode", "gpupernode"),
     "user": ("user", "username", "userid", "iduser", "uid", "owner"),
+    "account": ("account", "accountname", "project", "projectid", "projectname"),
     "name": ("jobname", "name"),
 }
 _TIMED = ("submit", "start", "end", "runtime", "time_limit", "deadline")

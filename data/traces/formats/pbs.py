@@ -51,7 +51,7 @@ def read_pbs(text: str, source: Source) -> Trace:
         attributes = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(entry["attributes"])}
         keys.update(attributes)
         try:
-            records.append(_record(job_id, attributes, source.app_column))
+            records.append(_record(job_id, attributes, source.app_column)._replace(row=number))
         except ValueError as error:
             raise InputError(f"{source.path}, line {number}: {error}") from None
     if source.app_column and keys and source.app_column not in keys:
@@ -97,6 +97,7 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
         nodes=len(hosts) or _total(request, ()),
         gpus=first_known(*gpus, requested(*_GPU_KEYS)),
         user=attributes.get("user", ""),
+        account=attributes.get("account", ""),
         name=attributes.get("jobname", ""),
         app=attributes.get(app_key or "", ""),
         # Records with the same `run` tell of one execution, and are counted once. An empty one matches no other.

@@ -32,6 +32,7 @@ from pulseplan.data.traces.slurm.sacct import read_sacct
 from pulseplan.data.traces.slurm.sacct_json import read_sacct_json
 from pulseplan.data.traces.values.dependencies import NO_DEPENDENCY, warn_of_dependencies, warn_of_dependency_keys
 from pulseplan.data.traces.values.documents import parse_document
+from pulseplan.data.traces.values.energy import ENERGY_FIELDS, metered_j
 from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
@@ -97,13 +98,22 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
     table = replace(table, labels=ids)
     for header in filter(names_dependencies, table.columns):
         warn_of_dependencies(source, int((~table.is_blank(header, missing=NO_DEPENDENCY)).sum()), f"column {header!r}")
-    read = _TABLE_READERS[format]
     if not _ends_with_totals(table):
-        return read(table, source)
+        return _read_rows(table, source, format)
     warnings.warn(f"{source.path}: took the last row for totals and skipped it", PulseplanWarning, stacklevel=2)
-    trace = read(table.select(np.arange(len(table)) < len(table) - 1), source)
+    trace = _read_rows(table.select(np.arange(len(table)) < len(table) - 1), source, format)
     totals = Trace.of([Record(skip=Skip.NOT_A_JOB)], dated=trace.dated)
     return replace(trace, records=pd.concat([trace.records, totals.records], ignore_index=True))
+
+
+def _read_rows(table: Table, source: Source, format: str) -> Trace:
+    """Hand a table to the reader of its format, and add what every table gives alike: row numbers, and energy."""
+    of_jobs = {field: text for field, text in source.mapping.items() if field not in ENERGY_FIELDS}
+    trace = _TABLE_READERS[format](table, replace(source, mapping=of_jobs))
+    records = trace.records.assign(row=table.lines)
+    if source.reads_energy:
+        records["energy_j"] = metered_j(table, source, records)
+    return replace(trace, records=records)
 
 
 def _ends_with_totals(table: Table) -> bool:
@@ -133,11 +143,11 @@ def _is_sacct_text(text: str, top: list[str], source: Source, *, is_stated: bool
 
 
 def _are_sacct_fields(names: list[str]) -> bool:
-    """Whether two or more names are sacct's, and no other would be read in a plain table, except as a time limit."""
-    # `recognise` gives the fields of a job that a plain table would take from the other names. Any but a time limit
+    """Whether two or more names are sacct's, and no other would be read in a plain table, but as limit or account."""
+    # `recognise` gives the fields of a job that a plain table would take from the other names. Any but those two
     # shows that the table is not sacct's.
     others = [name for name in names if name.lower() not in KNOWN | {"uid"}]
-    return len(names) - len(others) >= 2 and recognise(others).keys() <= {"time_limit"}
+    return len(names) - len(others) >= 2 and recognise(others).keys() <= {"time_limit", "account"}
 
 
 def _spreadsheet_table(text: str, source: Source) -> Table:

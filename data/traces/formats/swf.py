@@ -33,7 +33,10 @@ def read_swf(text: str, source: Source) -> Trace:
     start_time = _START_TIME.search(text)
     origin_s = int(start_time[1]) if start_time else 0
     rows = {number: cells for number, cells in enumerate(map(_cells, text.split("\n")), start=1) if cells}
-    records = [_record(cells, origin_s, app_field, f"{source.path}, line {number}") for number, cells in rows.items()]
+    records = [
+        _record(cells, origin_s, app_field, f"{source.path}, line {number}")._replace(row=number)
+        for number, cells in rows.items()
+    ]
     preceding = (cells[FIELDS.index("preceding_job")] for cells in rows.values())
     warn_of_dependencies(source, sum(map(_is_job_number, preceding)), "field 'preceding_job'")
     # A job that was swapped out has a line for the whole and one for each part. The parts are skipped, unless
@@ -84,6 +87,7 @@ def _record(cells: list[str], origin_s: int, app_field: str | None, where: str) 
         time_limit_s=figure("requested_time") if _NUMBER.fullmatch(job["requested_time"]) else nan,
         processors=allocated if allocated > 0 else figure("requested_processors"),
         user=label("user"),
+        account=label("group"),
         name=label("executable"),
         app=label(app_field) if app_field else "",
         # Records with equal `run` are dropped as repeats, unless it is empty.

@@ -79,6 +79,7 @@ def read_job_table(table: Table, source: Source) -> Trace:
         gpus=gpus,
         user=labels(jobs, names.get("user")),
         name=labels(jobs, unneeded["name"].name if "name" in unneeded else None),
+        account=labels(jobs, unneeded["account"].name if "account" in unneeded else None),
         app=labels(jobs, source.app_column),
     )
 
@@ -98,7 +99,7 @@ def _choose_columns(table: Table, source: Source) -> tuple[dict[str, Column], di
     def drop(*fields: str) -> None:
         unneeded.update({field: columns.pop(field) for field in fields if field in columns})
 
-    drop("name")
+    drop("name", "account")
     # Keep one source of the run time: its own column, or start and end. Its own wins, unless --map names only the start
     # or the end.
     has_span = "start" in columns and "end" in columns

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pulseplan.data.traces.formats.recognition import read_trace
 from pulseplan.data.traces.queue.fields import QueueListing
-from pulseplan.data.traces.records import Source
+from pulseplan.data.traces.records import Source, Trace
 from pulseplan.data.traces.selection import Selection
 from pulseplan.data.traces.values.time_limits import NO_LIMIT_S
 from pulseplan.models.errors import InputError
@@ -40,14 +40,24 @@ class EndedJob(NamedTuple):
 
 
 def read_history(source: Source, format: str | None = None) -> pd.DataFrame:
-    """Return a trace's records of the runs that have ended, each once, with a `submit_s` and an `end_s` for all.
+    """Read a trace, and return its `ended_runs`."""
+    return ended_runs(read_past_jobs(source, format), source)
+
+
+def read_past_jobs(source: Source, format: str | None = None) -> Trace:
+    """Read a trace, and refuse a listing of the queue."""
+    trace = read_trace(source, format)
+    if isinstance(trace, QueueListing):
+        raise InputError(f"{source.path}: this lists the queue, not jobs that have ended; {SAVE_HISTORY}")
+    return trace
+
+
+def ended_runs(trace: Trace, source: Source) -> pd.DataFrame:
+    """Return the records of the runs that have ended, each once, with a `submit_s`, `start_s` and `end_s` for all.
 
     A job without a start is taken to have started when it was submitted. If the trace has no times at all, its jobs
     are taken to have run one after another.
     """
-    trace = read_trace(source, format)
-    if isinstance(trace, QueueListing):
-        raise InputError(f"{source.path}: this lists the queue, not jobs that have ended; {SAVE_HISTORY}")
     ended = trace.records[trace.records["end_s"] != inf]
     everything = Selection(None, None, gpu_only=False, min_runtime_s=0, max_runtime_s=inf, max_nodes=1)
     runs, _ = everything.apply(ended, np.ones(len(ended)))
@@ -59,7 +69,7 @@ def read_history(source: Source, format: str | None = None) -> pd.DataFrame:
     start_s = start_s.fillna(start_s.min())
     # A job that was suspended ends later than its start and run time say.
     end_s = np.fmax(runs["end_s"], start_s + runs["runtime_s"])
-    return runs.assign(submit_s=np.fmin(runs["submit_s"], start_s), end_s=end_s)
+    return runs.assign(submit_s=np.fmin(runs["submit_s"], start_s), start_s=start_s, end_s=end_s)
 
 
 def submissions_of(records: pd.DataFrame) -> Iterator[Submission]:

@@ -72,6 +72,7 @@ def read_sacct(table: Table, source: Source) -> Trace:
         ),
         gpus=gpus,
         user=texts("user", "user", "uid", "account"),
+        account=texts("account", "account"),
         name=texts("name", "jobname"),
         app=labels(jobs, source.app_column),
         # Records with equal `run` are dropped as repeats. It is empty if the id, run[1], is missing or cut off.

@@ -41,7 +41,9 @@ def _record(job: object, app_key: str | None) -> Record:
         nodes=first_known(tres.get("node", nan), _number(job, "allocation_nodes")),
         gpus=gpus_in(tres),
         user=label(job, "user") or label(job, "association.user"),
+        account=label(job, "account"),
         name=label(job, "name"),
+        energy_j=tres.get("energy", nan),
         app=label(job, app_key) if app_key else "",
         # `run` is equal in two records only if they tell of the same run of the same job.
         run=f"{label(job, 'cluster')} {job_id} {start_s}" if job_id else "",

@@ -5,10 +5,9 @@ A `Column` is a header, `name`, with the seconds in one unit of its numbers, `un
 
 import warnings
 from contextlib import suppress
-from datetime import UTC, timedelta, timezone
+from datetime import UTC, timedelta, timezone, tzinfo
 from itertools import combinations
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from pulseplan.data.traces.values.headers import states_utc
 from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 
-_EARLIEST_UNIX_S = 3e8  # 1979: no trace is older, and none that counts from its own start is ten years long
+EARLIEST_UNIX_S = 3e8  # 1979: no trace is older, and none that counts from its own start is ten years long
 _DAY_S = 86_400
 
 
@@ -37,7 +36,7 @@ class Instants(NamedTuple):
 class Clock:
     """Reads the time columns of one table, which must all be dates or all count from the trace's own start."""
 
-    def __init__(self, table: Table, zone: ZoneInfo | None) -> None:
+    def __init__(self, table: Table, zone: tzinfo | None) -> None:
         self._table, self._zone = table, zone
         self._dated_columns: dict[bool, str] = {}  # the last column that was read, by whether it holds dates
         self._warned: set[str] = set()
@@ -106,10 +105,10 @@ class Clock:
             fix = f"write dates as 2024-07-01T13:00:00, or confirm seconds with --map FIELD={name}:s"
             table.refuse(values_s > 0, name, "may be a date, or a spreadsheet's day number", fix)
         # A column with no time above 0 is taken to be of the same kind as those read before it.
-        is_unix = np.median(known_s) > _EARLIEST_UNIX_S if len(known_s) else self.dated
+        is_unix = np.median(known_s) > EARLIEST_UNIX_S if len(known_s) else self.dated
         if is_unix:
             table.refuse(
-                (values_s > 0) & (values_s < _EARLIEST_UNIX_S), name, "is no Unix time, as others are", name_unit
+                (values_s > 0) & (values_s < EARLIEST_UNIX_S), name, "is no Unix time, as others are", name_unit
             )
             return np.where(values_s > 0, values_s, np.nan), True  # among Unix times, 0 means never
         return values_s, False
@@ -151,7 +150,7 @@ class Clock:
             warnings.warn(f"{self._table.source}: {message}", PulseplanWarning, stacklevel=2)
 
 
-def localised(readings: pd.DatetimeIndex, zone: ZoneInfo) -> Instants:
+def localised(readings: pd.DatetimeIndex, zone: tzinfo) -> Instants:
     """Convert local times in `zone` to Unix times. A time that the clocks skip becomes the first one after the gap."""
     summer_s, winter_s = (
         unix_s(readings.tz_localize(zone, ambiguous=np.full(len(readings), is_summer), nonexistent="shift_forward"))

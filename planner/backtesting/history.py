@@ -1,0 +1,170 @@
+"""A site's history as a planning problem: the campaign's cluster and signals, with the jobs that really ran."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.backtesting.as_run import check_size, place_as_run, pools_for
+from pulseplan.backtesting.log import notes_on_gaps, read_log
+from pulseplan.backtesting.period import CampaignSource
+from pulseplan.data.traces import options
+from pulseplan.data.traces.importing import DEFAULT_APP
+from pulseplan.data.traces.naming import unique_ids
+from pulseplan.data.traces.prediction.history import EndedJob, Submission, ended_jobs, submissions_of
+from pulseplan.data.traces.records import Source
+from pulseplan.data.traces.values.energy import ENERGY_FIELDS
+from pulseplan.data.traces.widths import NodeSize
+from pulseplan.models.arrays import Bools, Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.jobs import TIME_LIMIT, Jobs
+from pulseplan.models.levers.usage import refuse_unsupported
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The jobs that a site ran, on the clock of a campaign.
+
+    Attributes:
+        campaign: The problem in hindsight, with its jobs in order of arrival. A job's release is its arrival, and its
+            deadline is its real end plus `max_delay_s`. Its time limit is inf if unknown, and never below its run time.
+            The apps are the campaign's own, and not scaled to metered energy.
+        max_delay_s: How much later than it really did a job may end.
+        submissions: What was known of each job when it was submitted.
+        earlier: The jobs that had ended by the campaign's start, from which run times may be predicted.
+        runs: The history's record of each job, as in `data.traces.records`. Of a job that was under way at the start,
+            `runtime_s` and `energy_j` are the parts from then on, and `start_s` is 0.
+        as_run: A pulse for each job, from its real start and at the top clock.
+        is_under_way: Whether each job had begun before the start, so that it cannot be planned.
+        notes: Sentences on what was assumed or left out.
+    """
+
+    campaign: Campaign
+    max_delay_s: float
+    submissions: tuple[Submission, ...]
+    earlier: tuple[EndedJob, ...]
+    runs: pd.DataFrame
+    as_run: pd.DataFrame
+    is_under_way: Bools
+    notes: tuple[str, ...]
+
+    @property
+    def real_end_s(self) -> Floats:
+        """When each job really ended."""
+        return self.runs["end_s"].to_numpy(np.float64)
+
+    def with_max_delay(self, max_delay_s: float) -> "History":
+        """Return this history with another allowed delay, and a longer horizon if the deadlines need one."""
+        jobs = replace(self.campaign.jobs, deadline_s=self.real_end_s + max_delay_s)
+        campaign = covering(replace(self.campaign, jobs=jobs), jobs.deadline_s.max())
+        return replace(self, campaign=campaign, max_delay_s=max_delay_s)
+
+
+def covering(campaign: Campaign, time_s: float) -> Campaign:
+    """Return the campaign with its horizon moved out, if need be, to the first slot boundary from this time on."""
+    slots = math.ceil(round(time_s / campaign.slot_s, 9))
+    return campaign if slots <= campaign.slots else replace(campaign, horizon_s=slots * campaign.slot_s)
+
+
+def load_history(
+    campaign: Campaign | str | Path,
+    path: str | Path,
+    *,
+    max_delay_s: float,
+    app: str | None = None,
+    from_submission: bool = False,
+    format: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    map: Mapping[str, str] | Sequence[str] | None = None,
+    timezone: str | None = None,
+    processors_per_node: float | None = None,
+) -> History:
+    """Read a history, and join it with a campaign whose own jobs are ignored. `backtest` documents the arguments."""
+    options.check_range(processors_per_node, "--processors-per-node", 1, 1_000_000)
+    given, path = CampaignSource(campaign, timezone), Path(path)
+    mapping = options.parse_mapping(map, ENERGY_FIELDS)
+    log = read_log(Source(path, options.parse_columns(columns), mapping, zone=given.zone, reads_energy=True), format)
+    cluster, runs, earlier, period_notes = given.period_of(log, max_delay_s, path)
+    if cluster.objective not in ("energy", "cost", "carbon"):
+        raise InputError(
+            f"a backtest saves energy, cost or carbon; make one of them the objective, not {cluster.objective}"
+        )
+    app = _chosen_app(cluster, app)
+    gap_notes = notes_on_gaps(runs)
+    runs = runs.assign(arrival_s=runs["submit_s" if from_submission else "start_s"].clip(0))
+    runs = runs.sort_values("arrival_s", kind="stable")
+    submissions, is_under_way = tuple(submissions_of(runs)), (runs["start_s"] < 0).to_numpy()
+    runs, size_notes = _fitted(_from_time_zero(runs), cluster, app, processors_per_node)
+    size_notes += check_size(cluster, app, runs, path)
+    as_run = place_as_run(cluster, app, runs)
+    jobs = _jobs(runs, app, as_run.pop("speed").to_numpy(), submissions, max_delay_s)
+    as_run.insert(0, "job", jobs.ids)
+    problem = replace(cluster, jobs=jobs, deadlines="soft", files=(*cluster.files, path.absolute()))
+    refuse_unsupported(problem.levers, "a backtest", "leave that out of a copy of the campaign")
+    notes = (*log.notes, *period_notes, *gap_notes, *size_notes)
+    return History(problem, max_delay_s, submissions, tuple(ended_jobs(earlier)), runs, as_run, is_under_way, notes)
+
+
+def _chosen_app(campaign: Campaign, app: str | None) -> str:
+    """Return the app of all jobs: the given one, or else the campaign's only one, or else the usual default."""
+    if app is None and len(campaign.apps) != 1 and DEFAULT_APP not in campaign.apps:
+        raise InputError(f"a history does not tell the jobs' app; choose it with --app: {suggest('', campaign.apps)}")
+    if app is None:
+        app = DEFAULT_APP if DEFAULT_APP in campaign.apps else next(iter(campaign.apps))
+    if app not in campaign.apps:
+        raise InputError(f"--app: {app!r} is not an app of this campaign; {suggest(app, campaign.apps)}")
+    if not pools_for(campaign, app):
+        raise InputError(f"--app: no rack has a node type on which {app!r} runs; choose another app")
+    return app
+
+
+def _from_time_zero(runs: pd.DataFrame) -> pd.DataFrame:
+    """Cut off what the jobs did before the campaign's start."""
+    left_s = runs["runtime_s"] + runs["start_s"].clip(upper=0)
+    energy_j = runs["energy_j"] * left_s / runs["runtime_s"]
+    return runs.assign(start_s=runs["start_s"].clip(0), runtime_s=left_s.round(6).clip(1e-6), energy_j=energy_j)
+
+
+def _fitted(
+    runs: pd.DataFrame, campaign: Campaign, app: str, processors_per_node: float | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the runs with their `nodes` and `gpus_per_node` on the cluster, and notes on what is assumed."""
+    sizes = [int(campaign.cluster.nodes.gpus[pool[0]]) for pool in pools_for(campaign, app)]
+    has_gpus = bool((runs["gpus"] > 0).any())
+    # Without a count of GPUs, a job of whole nodes gets as many as every type has, so that it can run on any.
+    size = NodeSize(max(sizes) if has_gpus else min(sizes), processors_per_node)
+    nodes, gpus = (each.astype(np.int64) for each in size.fit(runs))
+    notes = []
+    if not has_gpus and (runs["processors"] > 0).any():
+        share = "its share of a node's processors" if processors_per_node else "one for each processor"
+        notes.append(f"The history counts no GPUs, so a job has {share}, up to {size.gpus} a node.")
+    elif not has_gpus:
+        width = f"all {size.gpus} of each of its nodes" if (runs["nodes"] > 0).any() else "one"
+        notes.append(f"The history counts no GPUs, so a job has {width}.")
+    elif spread := int((nodes > runs["nodes"].where(runs["nodes"] > 0)).sum()):
+        notes.append(
+            f"{spread:,} job(s) had more than the campaign's {size.gpus} GPUs a node, and take more nodes here."
+        )
+    return runs.assign(nodes=nodes, gpus_per_node=gpus), notes
+
+
+def _jobs(
+    runs: pd.DataFrame, app: str, top_speed: Floats, submissions: Sequence[Submission], max_delay_s: float
+) -> Jobs:
+    ran_s = runs["runtime_s"].to_numpy(np.float64)
+    limits_s = np.maximum([each.time_limit_s for each in submissions], ran_s)  # a job that timed out ran a little over
+    return Jobs(
+        ids=tuple(unique_ids(name.strip() or str(at + 1) for at, name in zip(runs.index, runs["id"], strict=True))),
+        app=(app,) * len(runs),
+        nodes=runs["nodes"].to_numpy(np.int64, copy=True),
+        gpus_per_node=runs["gpus_per_node"].to_numpy(np.int64, copy=True),
+        runtime_s=ran_s * top_speed,
+        release_s=runs["arrival_s"].to_numpy(np.float64, copy=True),
+        deadline_s=runs["end_s"].to_numpy(np.float64) + max_delay_s,
+        after=((),) * len(runs),
+        other_columns=pd.DataFrame({TIME_LIMIT: limits_s}),
+    )
