@@ -28,6 +28,16 @@ class Distribution:
         cumulative = self.weights[order].cumsum()
         return float(self.runtimes_s[order[cumulative.searchsorted(share * cumulative[-1])]])
 
+    def limited_means_s(self, limits_s: Floats) -> Floats:
+        """Return the mean run time if the job were stopped at each of these limits."""
+        order = self.runtimes_s.argsort()
+        runtimes_s, shares = self.runtimes_s[order].clip(max=limits_s.max()), self.weights[order] / self.weights.sum()
+        ended = runtimes_s.searchsorted(limits_s)  # how many of the sample end before each limit
+        ended_share, ended_mean_s = np.zeros((2, len(order) + 1))
+        shares.cumsum(out=ended_share[1:])
+        (shares * runtimes_s).cumsum(out=ended_mean_s[1:])
+        return ended_mean_s[ended] + (1 - ended_share[ended]) * limits_s
+
     def after(self, age_s: float) -> "Distribution":
         """Return the distribution of the whole run time, given that the job is still running after `age_s`.
 
