@@ -1,8 +1,9 @@
 """The online policy: when each job that has opted in is to start, and at which clocks, while the future is unknown.
 
 A job may end `max_delay_s` later than if it had started on arrival at the top clock. Its *delay* so far is the time
-that it has waited, plus the time that it has lost to lower clocks. That is known without its run time, so the promise does
-not rest on a prediction. The predicted run time, a distribution, only decides how the *slack* that is left is spent.
+that it has waited, plus the time that it has lost to lower clocks. That is known without its run time, so the promise
+does not rest on a prediction. The predicted run time, a distribution, only decides how the *slack* that is left is
+spent.
 
 Each job is timed by itself, and two prices stand in for the others. Delay costs more the fuller the job's pool is,
 since it then holds up the queue. Watts cost more above a node's share of the power cap.
