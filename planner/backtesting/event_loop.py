@@ -80,7 +80,7 @@ class _Run:
         self._pools = list(self._campaign.cluster.pools.values())
         self._batch = BatchSystem(self._campaign.cluster)
         self._live: dict[int, LiveJob] = {}
-        self._demand = np.zeros(len(self._pools))  # the nodes that the live jobs hold or ask for
+        self._demand = np.zeros(len(self._pools))  # the nodes that the running and queued jobs hold or wait for
         self._events: list[tuple[float, int, _Event, LiveJob]] = []
         self._serials = count()
         self._pulses: list[tuple[int, str, float, float, float]] = []
@@ -126,7 +126,6 @@ class _Run:
 
     def _arrive(self, index: int, now_s: float) -> LiveJob:
         job = self._live[index] = LiveJob(index, self._campaign.modes[index][0], now_s)
-        self._count_demand(job, 1)
         return job
 
     def _count_demand(self, job: LiveJob, sign: int) -> None:
@@ -147,6 +146,7 @@ class _Run:
             self._schedule(_Event.BEGIN, job, job.begin_s)
         else:
             job.is_eligible = True
+            self._count_demand(job, 1)
             pools = tuple(mode.pool for mode in self._campaign.modes[job.index])
             limit_s = self._history.submissions[job.index].time_limit_s + job.raise_s
             gpus = self._campaign.jobs.gpus_per_node.item(job.index)

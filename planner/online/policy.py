@@ -5,8 +5,8 @@ that it has waited, plus the time that it has lost to lower clocks. That is know
 does not rest on a prediction. The predicted run time, a distribution, only decides how the *slack* that is left is
 spent.
 
-Each job is timed by itself, and two prices stand in for the others. Delay costs more the fuller the job's pool is,
-since it then holds up the queue. Watts cost more above a node's share of the power cap.
+Each job is timed by itself, and two prices stand in for the others. Delay costs more the longer the queue for the
+job's pool is, since it holds that queue up. Watts cost more above a node's share of the power cap.
 
 The policy keeps no state. Its decisions depend only on its arguments, the predictor and the campaign's signals.
 """
@@ -34,7 +34,8 @@ _LOOK_S = 60.0  # the slack kept back for the time until `watch` sees that a job
 _WAIT_SHARE = 0.7  # of the allowed delay; the rest is kept for the queue
 _SHORT_S, _SHORT_CHANCE = 900.0, 0.8  # a job that ends within this time with this chance is never postponed
 # The price of a second of delay, as a share of the typical cost of a second's work, by the load of the job's pool.
-_LOADS, _DELAY_PRICES = (0.8, 1.0), (0.01, 0.15)
+# A load above 1 means that jobs are waiting for nodes.
+_LOADS, _DELAY_PRICES = (1.0, 1.2, 1.6), (0.005, 0.15, 0.6)
 _ROUNDING = 1e-9
 _CAP_PRICE = 20.0  # of a watt above a node's share of the cap, as a multiple of the typical price
 
@@ -112,7 +113,8 @@ class OnlinePolicy:
     def decide(self, now_s: float, jobs: Sequence[OnlineJob], demand: Floats) -> list[Decision]:
         """Return a decision for each job.
 
-        `demand` has, by pool, the nodes that all users' jobs hold or ask for, postponed ones included.
+        `demand` has, by pool, the nodes that all users' jobs hold or wait for. A job whose start time is still to come
+        does not count.
         """
         loads = demand / [len(nodes) for _, nodes in self._pools]
         delay_prices = np.interp(loads, _LOADS, _DELAY_PRICES)
