@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pulseplan import plots as plots
+    from pulseplan.backtesting.backtest import backtest as backtest
+    from pulseplan.backtesting.result import Backtest as Backtest
     from pulseplan.batch.exporting import export as export
     from pulseplan.data.campaigns import build_campaign as build_campaign
     from pulseplan.data.campaigns import load as load
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
 # Every import of a submodule runs this file, so a name's module is loaded only when the name is first used.
 _MODULE_OF = {
     "Audit": "tracking.auditing",
+    "Backtest": "backtesting.result",
     "Campaign": "models.campaign",
     "Curtailment": "onsite.curtailing.answer",
     "Decoder": "research.decoding",
@@ -65,6 +68,7 @@ _MODULE_OF = {
     "Stop": "solvers.runtime.interface",
     "Violation": "models.replay",
     "audit": "tracking.auditing",
+    "backtest": "backtesting.backtest",
     "build_campaign": "data.campaigns",
     "compare": "research.comparing",
     "curtail": "tracking.curtailing",

@@ -128,7 +128,7 @@ def import_jobs(
         columns: The column names of a file that has no header, in order, as a list or separated by commas.
         map: The column that holds each field, as a dict or as texts such as "runtime=Wall:h", where ":h" is an optional
             unit. The fields are id, submit, start, end, runtime, time_limit, deadline, processors, nodes, gpus,
-            gpus_per_node, user and name.
+            gpus_per_node, user, account and name.
         timezone: The IANA zone of times without an offset, in the trace and in these arguments. The default is UTC.
         since: Keep only jobs submitted at or after this date, or this duration after the trace's first job. Releases
             then count from this instant.

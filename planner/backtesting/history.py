@@ -23,6 +23,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.jobs import TIME_LIMIT, Jobs
 from pulseplan.models.levers.usage import refuse_unsupported
+from pulseplan.models.occupancy import FROM_SLURM
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,10 @@ class History:
             `runtime_s` and `energy_j` are the parts from then on, and `start_s` is 0.
         as_run: A pulse for each job, from its real start and at the top clock.
         is_under_way: Whether each job had begun before the start, so that it cannot be planned.
-        notes: Sentences on what was assumed or left out.
+        path: The history's file.
+        from_submission: Whether a job arrives when it was submitted, and not when it really started.
+        assumptions: Sentences on what was assumed in reading the history and the campaign.
+        warnings: Sentences on what was left out or does not fit, which name the rows.
     """
 
     campaign: Campaign
@@ -50,7 +54,10 @@ class History:
     runs: pd.DataFrame
     as_run: pd.DataFrame
     is_under_way: Bools
-    notes: tuple[str, ...]
+    path: Path
+    from_submission: bool
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def real_end_s(self) -> Floats:
@@ -88,25 +95,51 @@ def load_history(
     given, path = CampaignSource(campaign, timezone), Path(path)
     mapping = options.parse_mapping(map, ENERGY_FIELDS)
     log = read_log(Source(path, options.parse_columns(columns), mapping, zone=given.zone, reads_energy=True), format)
-    cluster, runs, earlier, period_notes = given.period_of(log, max_delay_s, path)
-    if cluster.objective not in ("energy", "cost", "carbon"):
+    empty, runs, earlier, period_notes = given.period_of(log, max_delay_s, path)
+    if empty.objective not in ("energy", "cost", "carbon"):
         raise InputError(
-            f"a backtest saves energy, cost or carbon; make one of them the objective, not {cluster.objective}"
+            f"a backtest saves energy, cost or carbon; make one of them the objective, not {empty.objective}"
         )
-    app = _chosen_app(cluster, app)
+    app = _chosen_app(empty, app)
     gap_notes = notes_on_gaps(runs)
     runs = runs.assign(arrival_s=runs["submit_s" if from_submission else "start_s"].clip(0))
     runs = runs.sort_values("arrival_s", kind="stable")
     submissions, is_under_way = tuple(submissions_of(runs)), (runs["start_s"] < 0).to_numpy()
-    runs, size_notes = _fitted(_from_time_zero(runs), cluster, app, processors_per_node)
-    size_notes += check_size(cluster, app, runs, path)
-    as_run = place_as_run(cluster, app, runs)
+    runs, size_notes = _fitted(_from_time_zero(runs), empty, app, processors_per_node)
+    crowding_notes = check_size(empty, app, runs, path)
+    as_run = place_as_run(empty, app, runs)
     jobs = _jobs(runs, app, as_run.pop("speed").to_numpy(), submissions, max_delay_s)
     as_run.insert(0, "job", jobs.ids)
-    problem = replace(cluster, jobs=jobs, deadlines="soft", files=(*cluster.files, path.absolute()))
+    problem = replace(_without_other_jobs(empty), jobs=jobs, deadlines="soft", files=(*empty.files, path.absolute()))
     refuse_unsupported(problem.levers, "a backtest", "leave that out of a copy of the campaign")
-    notes = (*log.notes, *period_notes, *gap_notes, *size_notes)
-    return History(problem, max_delay_s, submissions, tuple(ended_jobs(earlier)), runs, as_run, is_under_way, notes)
+    if any(site.downtime for site in empty.cluster.sites):
+        size_notes.append("The campaign's downtime is left out, so every node is always up.")
+    return History(
+        campaign=problem,
+        max_delay_s=max_delay_s,
+        submissions=submissions,
+        earlier=tuple(ended_jobs(earlier)),
+        runs=runs,
+        as_run=as_run,
+        is_under_way=is_under_way,
+        path=path,
+        from_submission=from_submission,
+        assumptions=(*given.assumptions, *size_notes),
+        warnings=(*log.notes, *period_notes, *gap_notes, *crowding_notes),
+    )
+
+
+def _without_other_jobs(campaign: Campaign) -> Campaign:
+    """Drop the downtime, and the background load that was read from Slurm. Both tell of what runs now."""
+    sites = tuple(
+        replace(
+            site,
+            downtime=(),
+            background=tuple(each for each in site.background if not each.reason.startswith(FROM_SLURM)),
+        )
+        for site in campaign.cluster.sites
+    )
+    return replace(campaign, cluster=replace(campaign.cluster, sites=sites))
 
 
 def _chosen_app(campaign: Campaign, app: str | None) -> str:

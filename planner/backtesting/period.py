@@ -16,6 +16,7 @@ from pulseplan.backtesting.log import Log, note_on
 from pulseplan.data.campaigns.loading import build_without_jobs, checked_settings, read_settings, read_signal_files
 from pulseplan.data.campaigns.sites import NEEDED_BY
 from pulseplan.data.campaigns.times import check_given_horizon, start_in_utc
+from pulseplan.data.profiles.reading import bundled_profiles
 from pulseplan.data.tables.zones import zone_named
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
@@ -39,12 +40,14 @@ class CampaignSource:
 
     Attributes:
         zone: The zone of the history's local times: `timezone` if it is given, or else the campaign's, if it has one.
+        assumptions: A sentence for each node type of a file that has a bundled profile.
     """
 
     def __init__(self, campaign: Campaign | str | Path, timezone: str | None) -> None:
         self.zone: tzinfo | None = zone_named(timezone) if timezone else None
         self._loaded = campaign if isinstance(campaign, Campaign) else None
         self._start: datetime | None = None
+        self.assumptions: list[str] = []
         if isinstance(campaign, Campaign):
             self._start, self._horizon_s, self._slot_s = campaign.start, campaign.horizon_s, campaign.slot_s
             self._signals_from_s = -math.inf
@@ -61,6 +64,11 @@ class CampaignSource:
         self._horizon_s, self._slot_s = settings.horizon_s or math.inf, settings.slot_s
         firsts_s = [signal.times_s[0] for site in read_signal_files(settings, self._origin) for signal in site.values()]
         self._signals_from_s = start.timestamp() + max(firsts_s, default=-math.inf)
+        self.assumptions = [
+            f"Node type {name} has the bundled profile {each.profile}, whose speeds and watts were not measured here."
+            for name, each in settings.node_types.items()
+            if each.profile and each.profile.casefold() in bundled_profiles()
+        ]
         if not self.zone and settings.timezone:
             self.zone = zone_named(settings.timezone)
         elif not self.zone and settings.start.utcoffset():

@@ -48,7 +48,7 @@ def import_jobs(
             _READ,
             "FIELD=COLUMN",
             "The column that holds id, submit, start, end, runtime, time_limit, deadline, processors, nodes, gpus, "
-            "gpus_per_node, user or name. Repeat it as needed. Add a unit if not seconds: runtime=Wall:h.",
+            "gpus_per_node, user, account or name. Repeat it as needed. Add a unit if not seconds: runtime=Wall:h.",
         ),
     ] = None,
     timezone: Annotated[

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from pulseplan.cli.backtest import backtest
 from pulseplan.cli.calibrate import calibrators
 from pulseplan.cli.compare import compare
 from pulseplan.cli.curtail import curtail
@@ -58,6 +59,7 @@ importers.command("signals")(import_signals)
 importers.command("cluster")(import_cluster)
 importers.command("busy")(import_busy)
 app.command()(example)
+app.command()(backtest)
 app.command()(plan)
 app.command()(replay)
 app.command()(report)

@@ -1,0 +1,39 @@
+"""Say which of a backtest's inputs were assumed, and not taken from the site's own records."""
+
+import math
+from collections.abc import Iterator
+
+from pulseplan.backtesting.as_run import pools_for
+from pulseplan.backtesting.history import History
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import by_signal, held_rates
+from pulseplan.reports.wording import describe_forecasts, duration, instant
+
+
+def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
+    """Yield a sentence for each assumption. `period` is the campaign over which the rows are counted."""
+    app = period.jobs.app[0]
+    yield f"Every job ran at the top clock, and has the speed and watts of the app {app!r} at the others."
+    if history.from_submission:
+        yield (
+            "A job arrives when it was submitted. The history shows no holds, dependencies or quotas, so some jobs "
+            "start earlier here than they could have."
+        )
+    else:
+        yield "A job arrives when it really started, since a history shows no holds, dependencies or quotas."
+    yield from history.assumptions
+    if len(pools_for(period, app)) > 1:
+        yield "The nodes on which jobs ran are not read: each is put on the first site and node type that had room."
+    if (period.jobs.gpus_per_node < period.cluster.nodes.gpus.max()).any():
+        yield "Jobs that take a part of a node share it wherever their GPUs fit."
+    for site in period.cluster.sites:
+        if site.cop is None:
+            yield f"Site {site.name} gives no cop, so its cooling follows a standard curve of the supply temperature."
+    for (site_index, signal), rates in by_signal(held_rates(period)).items():
+        spans_s = [(each.first_slot * period.slot_s, (each.end_slot or math.inf) * period.slot_s) for each in rates]
+        held_s = sum(min(end_s, period.horizon_s) - start_s for start_s, end_s in spans_s)
+        yield (
+            f"Site {period.cluster.sites[site_index].name} has no {signal} for {duration(held_s)}, first at "
+            f"{instant(period, spans_s[0][0])}. The last figure is held then."
+        )
+    yield from describe_forecasts(period)

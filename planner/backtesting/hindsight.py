@@ -1,0 +1,66 @@
+"""The best plan of a history with everything known, from the same pipeline as `plan`.
+
+A plan starts jobs on slot boundaries, so it would give a job of seconds its nodes for a whole slot. Such *short* jobs
+are therefore kept out of it, and then run at the top clock in the first room that it leaves.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.backtesting.filling import fill_in
+from pulseplan.backtesting.history import History, covering
+from pulseplan.models.arrays import Bools
+from pulseplan.models.schedule import PULSE_COLUMNS
+from pulseplan.planning import plan
+from pulseplan.solvers.runtime.interface import ProgressCallback, no_progress
+
+_SHORT_S = 60.0
+_SEARCH_S_PER_JOB, _LEAST_SEARCH_S = 0.03, 5.0  # two minutes for 4,000 jobs, which is less than the online run takes
+
+
+class Hindsight(NamedTuple):
+    """A plan in hindsight.
+
+    Attributes:
+        pulses: Those of all jobs, each ending when its job stops drawing power. None if no valid plan was found.
+        is_planned: By job, whether it was in the plan, and so not short.
+        lower_bound: The plan's own, which is for the planned jobs at the campaign's watts, or None.
+        explanation: Why there is no valid plan, or None.
+    """
+
+    pulses: pd.DataFrame | None
+    is_planned: Bools
+    lower_bound: float | None = None
+    explanation: str | None = None
+
+
+def plan_in_hindsight(
+    history: History, iterations: int | None, seed: int, progress: ProgressCallback = no_progress
+) -> Hindsight:
+    """Plan the history on one thread, for a time that grows with its jobs unless `iterations` is given."""
+    campaign, jobs = history.campaign, history.campaign.jobs
+    is_planned = jobs.runtime_s >= min(_SHORT_S, campaign.slot_s)
+    if any((site.power_cap_w.values < math.inf).any() for site in campaign.cluster.sites):
+        is_planned[:] = True  # only the plan keeps a cap
+    if not is_planned.any():
+        return Hindsight(fill_in(campaign, pd.DataFrame(columns=list(PULSE_COLUMNS))), is_planned)
+    # A job that was under way goes on as it did, which a deadline at its real end brings about.
+    deadlines_s = np.where(history.is_under_way, history.real_end_s, jobs.deadline_s)
+    planned = replace(jobs, deadline_s=deadlines_s).select(np.flatnonzero(is_planned).tolist())
+    # Late jobs need room too, or a tight allowed delay would leave no valid plan at all.
+    slots_each = planned.nodes.sum() / len(campaign.cluster.nodes) + 1
+    problem = covering(replace(campaign, jobs=planned), history.real_end_s.max() + 2 * slots_each * campaign.slot_s)
+    search_s = None if iterations is not None else max(_SEARCH_S_PER_JOB * len(jobs), _LEAST_SEARCH_S)
+    result = plan(problem, time_limit=search_s, iterations=iterations, seed=seed, threads=1, progress=progress)
+    if result.interrupted:
+        raise KeyboardInterrupt
+    if not result.valid:
+        return Hindsight(None, is_planned, explanation=result.explanation)
+    pulses = result.schedule.to_frame()[list(PULSE_COLUMNS)]
+    finishes_s = pulses["job"].map(result.replay.jobs.set_index("job")["finish_s"])
+    pulses = pulses.assign(end_s=np.minimum(pulses["end_s"], finishes_s))
+    return Hindsight(fill_in(campaign, pulses[pulses["end_s"] > pulses["start_s"]]), is_planned, result.lower_bound)
