@@ -44,8 +44,13 @@ def _timestamp(value: object) -> datetime:
     return moment
 
 
+def is_currency(name: str) -> bool:
+    """Whether a text can stand as the name of a currency."""
+    return 1 <= len(name.strip()) <= 12 and name.isprintable()
+
+
 def _currency(name: str) -> str:
-    if not (1 <= len(name.strip()) <= 12 and name.isprintable()):
+    if not is_currency(name):
         raise PydanticCustomError("currency", "Input should be a name of up to 12 characters, such as EUR")
     return name.strip()
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pulseplan.backtesting.as_run import pools_for
 from pulseplan.backtesting.history import History
+from pulseplan.backtesting.publication import PUBLISHED_BY
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.held_rates import by_signal, held_rates
 from pulseplan.reports.wording import describe_forecasts, duration, instant
@@ -26,7 +27,11 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
         yield "The nodes on which jobs ran are not read: each is put on the first site and node type that had room."
     if (period.jobs.gpus_per_node < period.cluster.nodes.gpus.max()).any():
         yield "Jobs that take a part of a node share it wherever their GPUs fit."
+    if period.objective == "cost":
+        yield f"The online run learns the next day's prices at {PUBLISHED_BY:%H:%M}, as from a day-ahead market."
     for site in period.cluster.sites:
+        if (site.power_cap_w.values < math.inf).any():
+            yield f"Only the plan in hindsight keeps the power cap of site {site.name}."
         if site.cop is None:
             yield f"Site {site.name} gives no cop, so its cooling follows a standard curve of the supply temperature."
     for (site_index, signal), rates in by_signal(held_rates(period)).items():

@@ -60,8 +60,8 @@ def backtest(
         sweep_delay: Other allowed delays, as a list or separated by commas. Each takes one more online run.
         sweep_opt_in: Shares of the users who opt in, such as 0.25 or "25%", given likewise. The others' jobs are not
             planned.
-        iterations: A budget of iterations for each search. With this, a seed always gives the same result.
-        seed: The seed of the searches, and of the order in which users opt in.
+        iterations: A budget of iterations for the plan in hindsight. With this, a seed always gives the same result.
+        seed: The seed of that plan's search, and of the order in which users opt in.
         format: The history's format, as for `import jobs`. By default it is detected.
         columns: The column names of a history that has no header, in order.
         map: The column that holds each field, as for `import jobs`. Further fields name metered energy: `energy`, or
@@ -114,7 +114,7 @@ def run_backtest(
 
     def online_at(setting: Setting) -> Run:
         varied, chosen = history.with_max_delay(setting.allowed_delay_s), opted_in(history, setting.opt_in, seed)
-        return run_of(run_online(varied, chosen, iterations=iterations, seed=seed, progress=progress))
+        return run_of(run_online(varied, chosen, progress=progress))
 
     def fixed_at(clock_mhz: float) -> tuple[float, Run]:
         progress(Progress(f"a fixed clock of {clock_mhz:g} MHz"))

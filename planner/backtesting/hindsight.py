@@ -53,7 +53,10 @@ def plan_in_hindsight(
     planned = replace(jobs, deadline_s=deadlines_s).select(np.flatnonzero(is_planned).tolist())
     # Late jobs need room too, or a tight allowed delay would leave no valid plan at all.
     slots_each = planned.nodes.sum() / len(campaign.cluster.nodes) + 1
-    problem = covering(replace(campaign, jobs=planned), history.real_end_s.max() + 2 * slots_each * campaign.slot_s)
+    # A real job may have run a little past the longest wall time, so that is no rule here.
+    sites = tuple(replace(site, max_walltime_s=math.inf) for site in campaign.cluster.sites)
+    problem = replace(campaign, jobs=planned, cluster=replace(campaign.cluster, sites=sites))
+    problem = covering(problem, history.real_end_s.max() + 2 * slots_each * campaign.slot_s)
     search_s = None if iterations is not None else max(_SEARCH_S_PER_JOB * len(jobs), _LEAST_SEARCH_S)
     result = plan(problem, time_limit=search_s, iterations=iterations, seed=seed, threads=1, progress=progress)
     if result.interrupted:

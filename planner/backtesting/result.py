@@ -25,7 +25,7 @@ class Backtest(BacktestFigures):
 
     Attributes:
         warnings: Those of the `assumptions` that were given as warnings, since they name rows of the history.
-        iterations: The budget of each search, or None if time limited it.
+        iterations: The budget of the plan in hindsight, or None if time limited it.
         seed: The seed.
     """
 

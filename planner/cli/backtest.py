@@ -33,9 +33,9 @@ def backtest(
         bool, typer.Option("--from-submission", help="Jobs arrive when submitted, not when they really started.")
     ] = False,
     iterations: Annotated[
-        int | None, _option(None, "N", "A budget for each search that, with a seed, always gives the same figures.")
+        int | None, _option(None, "N", "Hindsight's budget. With a seed, it always gives the same figures.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="The seed of the searches, and of which users opt in.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed of hindsight, and of which users opt in.")] = 0,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     sweep_delay: Annotated[str | None, _option(_SWEEP, "TIME,...", "Allowed delays, such as 1h,4h,24h.")] = None,

@@ -7,6 +7,7 @@ import typer
 
 from pulseplan.cli.options import Overwrite, Timezone
 from pulseplan.cli.terminal import say
+from pulseplan.models.errors import InputError
 
 BusyGpuW = Annotated[
     float | None, typer.Option(metavar="W", help="What another job's GPU draws. Default: as much as the hungriest app.")
@@ -17,8 +18,22 @@ Ours = Annotated[
 
 
 def import_cluster(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The output of `scontrol show nodes` or sinfo.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The campaign.toml to write.")],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The output of `scontrol show nodes` or sinfo.")
+    ] = None,
+    nodes: Annotated[int | None, typer.Option(metavar="N", help="In place of FILE: this many equal nodes.")] = None,
+    gpus_per_node: Annotated[
+        int | None, typer.Option(metavar="N", help="With --nodes. Default: as many as the profile has.")
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="a100, v100 or a profile's file. Default: by the GPUs' model.")
+    ] = None,
+    signals: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="From `import signals`. With prices, the objective is cost.")
+    ] = None,
+    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="The site's, such as Europe/Oslo.")] = None,
+    currency: Annotated[str | None, typer.Option(metavar="NAME", help="That of the prices, such as EUR.")] = None,
     racks: Annotated[Path | None, typer.Option(metavar="FILE", help="A table with the columns nodes and rack.")] = None,
     rack_pattern: Annotated[
         str | None, typer.Option(metavar="REGEX", help=r"Finds the rack in a node's name, such as '(r\d+)n'.")
@@ -26,14 +41,24 @@ def import_cluster(
     partition: Annotated[str | None, typer.Option(metavar="NAME", help="Only the nodes of this partition.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Turn Slurm's list of nodes into a commented campaign file."""
+    """Turn Slurm's list of nodes, or a count of them, into a commented campaign file."""
     from pulseplan.data.clusters import describing
 
-    found = describing.import_cluster(
-        file, out, racks=racks, rack_pattern=rack_pattern, partition=partition, overwrite=overwrite
-    )
+    facts = describing.SiteFacts(profile, signals, timezone, currency)
+    if file is not None and nodes is None and gpus_per_node is None:
+        found = describing.import_cluster(
+            file, out, facts, racks=racks, rack_pattern=rack_pattern, partition=partition, overwrite=overwrite
+        )
+    elif nodes is not None and all(each is None for each in (file, racks, rack_pattern, partition)):
+        found = describing.describe_cluster(nodes, gpus_per_node, out, facts, overwrite=overwrite)
+    else:
+        raise InputError(
+            "give either a FILE that lists the nodes, with any --racks, --rack-pattern or --partition, "
+            "or --nodes with any --gpus-per-node"
+        )
     down = f"; downtime.csv keeps {found.down:,} free that are down" if found.down else ""
-    say(f"Wrote {out}: {found.nodes:,} node(s) in {found.racks:,} rack(s){down}.\nLeft to fill in:")
+    left = "That is enough for `pulseplan backtest`. Left to fill in" if nodes else "Left to fill in"
+    say(f"Wrote {out}: {found.nodes:,} node(s) in {found.racks:,} rack(s){down}.\n{left}:")
     say("\n".join(f"  - {item}" for item in found.to_do))
 
 
