@@ -31,7 +31,7 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
         yield f"The online run learns the next day's prices at {PUBLISHED_BY:%H:%M}, as from a day-ahead market."
     for site in period.cluster.sites:
         if (site.power_cap_w.values < math.inf).any():
-            yield f"Only the plan in hindsight keeps the power cap of site {site.name}."
+            yield f"Only the plan in hindsight is checked against the power cap of site {site.name}."
         if site.cop is None:
             yield f"Site {site.name} gives no cop, so its cooling follows a standard curve of the supply temperature."
     for (site_index, signal), rates in by_signal(held_rates(period)).items():
