@@ -19,7 +19,10 @@ from matplotlib.image import imsave
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
+from pulseplan.models.campaign import Campaign
+from pulseplan.reports.schedules.gantt import draw_gantt
 from pulseplan.reports.schedules.time_axis import TICK_IN
+from pulseplan.reports.style import prepare
 
 WIDTH_IN, DOTS_PER_INCH = 11, 120
 # Margins are fixed: that lines up the time axes of all pictures, and spares a layout pass.
@@ -29,6 +32,7 @@ LAYOUT = {"width": 72 * WIDTH_IN, "left": 72 * LEFT_IN, "right": 72 * (WIDTH_IN 
 _HEIGHTS = 1000
 _TIME_UNITS = 10_000_000  # a line's times are in this many parts of the horizon
 _MOST_STEPS = 60_000  # of one line
+_NODE_IN, _LEAST_NODES_IN = 0.55, 2.6  # the height of one node's row, and the least height of all rows
 
 
 class Chart(NamedTuple):
@@ -45,6 +49,19 @@ def new_panels(*heights_in: float) -> tuple[Figure, list[Axes]]:
     figure.subplots_adjust(LEFT_IN / WIDTH_IN, BOTTOM_IN / height_in, 1 - RIGHT_IN / WIDTH_IN, 1 - TOP_IN / height_in)
     axes = figure.subplots(len(heights_in), squeeze=False, height_ratios=heights_in, gridspec_kw={"hspace": 0.12})
     return figure, list(axes[:, 0])
+
+
+def node_panel(campaign: Campaign, most_in: float) -> tuple[Figure, Axes]:
+    """Return a figure whose one panel has room for a row for each node, but is at most `most_in` inches high."""
+    figure, [ax] = new_panels(min(max(_NODE_IN * len(campaign.cluster.nodes), _LEAST_NODES_IN), most_in))
+    return figure, ax
+
+
+def gantt_chart(campaign: Campaign, bars: pd.DataFrame) -> Chart:
+    """Return the Gantt chart of these bars."""
+    figure, ax = node_panel(campaign, 4.5)
+    draw_gantt(campaign, bars, prepare(ax))
+    return as_chart(figure, has_jobs=True)
 
 
 def as_url(figure: Figure) -> str:

@@ -6,8 +6,6 @@ from hashlib import sha256
 from importlib.resources import files
 from typing import NamedTuple
 
-_SCRIPTS = ("site_time.js", "jobs.js", "charts.js", "timeline.js", "lookup.js")  # each uses only those before it
-
 
 class Inlined(NamedTuple):
     """The exact content of a page's style element and of its script element, and its content security policy."""
@@ -18,9 +16,14 @@ class Inlined(NamedTuple):
 
 
 @cache
-def inlined() -> Inlined:
-    """Read the style sheet and the scripts, and allow them by their digests."""
-    style, *scripts = ((files(__package__) / name).read_text("utf-8") for name in ("page.css", *_SCRIPTS))
+def inlined(details_script: str) -> Inlined:
+    """Read the style sheet and the scripts, and allow them by their digests.
+
+    `details_script` is the name of the page's own script, which puts a job's details into words.
+    """
+    # Each script uses only those before it.
+    names = ("page.css", "site_time.js", "jobs.js", details_script, "charts.js", "timeline.js", "lookup.js")
+    style, *scripts = ((files(__package__) / name).read_text("utf-8") for name in names)
     script = "\n".join(scripts)
     policy = (
         f"default-src 'none'; img-src data:; style-src {_source(style)}; script-src {_source(script)}; "

@@ -18,15 +18,14 @@ function lookUp() {
     found.textContent = wanted ? count : "";
     return;
   }
-  const finish = job.finish === null ? "does not finish" : `finishes at ${siteTime.text(job.finish)}`;
-  found.textContent = `Job ${job.id} ${finish}.`;
+  found.textContent = `Job ${job.id} ${finishOf(job)}.`;
   showDetails(result.querySelector("dl"), detailsOf(job).filter(([name]) => name !== "Job" && name !== "Finish"));
   showButton.hidden = !charts.length || !job.pulses.length;
   showButton.onclick = () => showJob(job);
-  for (const { hosts, start, end, clock, watts, peak, variant } of job.pulses) {
+  for (const pulse of job.pulses) {
     const row = table.tBodies[0].insertRow();
-    const cells = [hosts, siteTime.text(start), siteTime.text(end), variant ? `${clock} (${variant})` : clock];
-    for (const text of [...cells, watts, peak]) row.insertCell().textContent = text;
+    const cells = [pulse.hosts, siteTime.text(pulse.start), siteTime.text(pulse.end), ...cellsOf(pulse)];
+    for (const text of cells) row.insertCell().textContent = text;
   }
 }
 

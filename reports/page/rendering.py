@@ -1,13 +1,9 @@
-"""Render the HTML report from its template, with the plots embedded as images."""
+"""Render a plan's HTML report from its template, with the plots embedded as images."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
@@ -19,22 +15,22 @@ from pulseplan.models.replay.result import campaign_of
 from pulseplan.models.site_time import SiteTime
 from pulseplan.models.summary import Baseline, saving
 from pulseplan.reports import wording
-from pulseplan.reports.page.charts import Chart, as_chart, as_url, new_panels
+from pulseplan.reports.page.charts import Chart, as_chart, as_url, gantt_chart, new_panels, node_panel
 from pulseplan.reports.page.inlined import inlined
 from pulseplan.reports.page.risks import USUAL_ERROR_K, USUAL_OVERRUN, risks_of
-from pulseplan.reports.page.timeline import timeline_data
-from pulseplan.reports.savings import describe_left_out, describe_waits
+from pulseplan.reports.page.templates import template
+from pulseplan.reports.page.timeline import four_digits, timeline_data
+from pulseplan.reports.savings import describe_left_out
 from pulseplan.reports.schedules.energy import plot_energy
-from pulseplan.reports.schedules.gantt import draw_gantt, gantt_bars
+from pulseplan.reports.schedules.gantt import gantt_bars
 from pulseplan.reports.schedules.heatmap import plot_heat_map
 from pulseplan.reports.schedules.power import plot_power
 from pulseplan.reports.schedules.rates import plot_rates
 from pulseplan.reports.schedules.temperatures import plot_temperatures
-from pulseplan.reports.style import prepare
 
 MOST_ROWS = 50  # of late jobs, and of violations
 MOST_SITES, MOST_RISKS = 4, 15
-_NODE_IN, _LEAST_NODES_IN = 0.55, 2.6  # the height of one node's row, and the least height of all rows
+_TEMPLATE = "page.html.jinja"
 
 
 class _SiteCharts(NamedTuple):
@@ -64,7 +60,7 @@ def render_report(
     # These are the number of jobs that risk being late or too hot, and a list of them with the worst first.
     risky, risks = risks_of(campaign, replay, simulation) if replay.valid else (0, [])
     bars = gantt_bars(campaign, replay)
-    gantt, heat_map = _gantt_chart(campaign, bars), _heat_chart(campaign, replay)
+    gantt, heat_map = gantt_chart(campaign, bars), _heat_chart(campaign, replay)
     sites = [_site_charts(campaign, replay, site) for site in campaign.cluster.sites[:MOST_SITES]]
     charts = [
         gantt,
@@ -72,7 +68,7 @@ def render_report(
         heat_map,
         *(site.temperatures for site in sites),
     ]  # as on the page
-    return _template().render(
+    return template(_TEMPLATE).render(
         campaign=campaign,
         replay=replay,
         solver=solver,
@@ -93,8 +89,8 @@ def render_report(
         usual=(USUAL_OVERRUN, USUAL_ERROR_K),
         due_jobs=int(replay.jobs["deadline_s"].notna().sum()),
         assumptions=wording.describe_assumptions(campaign),
-        inlined=inlined(),
-        script_data=timeline_data(campaign, replay, bars, charts),
+        inlined=inlined("plan_details.js"),
+        script_data=_script_data(campaign, replay, bars, charts),
         site_time=SiteTime.of(campaign),
         unit=campaign.currency if campaign.objective == "cost" else VALUE_UNITS[campaign.objective],
         comparisons=[(name, baseline, saving(replay, baseline)) for name, baseline in baselines.items()],
@@ -111,42 +107,22 @@ def render_report(
     )
 
 
-@cache
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        amount=wording.amount, percent=wording.percent, duration=wording.duration, waits=describe_waits
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return environment.get_template("page.html.jinja")
-
-
 def warm_up() -> None:
     """Load the template, the fonts and matplotlib's back end ahead of time, so that the first report renders sooner."""
-    _template()
+    template(_TEMPLATE)
     as_url(new_panels(1.0)[0])
 
 
-def _node_panel(campaign: Campaign, most_in: float) -> tuple[Figure, Axes]:
-    """Return a figure whose one panel has room for a row for each node, but is at most `most_in` inches high."""
-    figure, [ax] = new_panels(min(max(_NODE_IN * len(campaign.cluster.nodes), _LEAST_NODES_IN), most_in))
-    return figure, ax
-
-
-def _gantt_chart(campaign: Campaign, bars: pd.DataFrame) -> Chart:
-    figure, ax = _node_panel(campaign, 4.5)
-    draw_gantt(campaign, bars, prepare(ax))
-    return as_chart(figure, has_jobs=True)
+def _script_data(campaign: Campaign, replay: Replay, bars: pd.DataFrame, charts: Sequence[Chart]) -> dict[str, Any]:
+    """Return the timeline's data, with the details that `plan_details.js` tells."""
+    jobs = replay.jobs[["start_s", "finish_s", "deadline_s"]].assign(app=campaign.jobs.app)
+    jobs = jobs.join(replay.jobs[["energy_kwh", "cost"]].map(four_digits))
+    pulses = replay.pulses.filter(["power_w", "peak_temperature_c", "variant"])
+    return timeline_data(campaign, bars, charts, jobs, pulses.round({"power_w": 0, "peak_temperature_c": 1}))
 
 
 def _heat_chart(campaign: Campaign, replay: Replay) -> Chart:
-    figure, ax = _node_panel(campaign, 3.5)
+    figure, ax = node_panel(campaign, 3.5)
     plot_heat_map(campaign, replay, ax)
     return as_chart(figure)
 

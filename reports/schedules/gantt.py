@@ -63,18 +63,23 @@ def draw_gantt(campaign: Campaign, bars: pd.DataFrame, ax: Axes) -> Axes:
 
 
 def gantt_bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
-    """Return one rectangle for each pulse and each run of adjacent lanes that its job holds.
-
-    `left` and `right` are in seconds, and `top` and `bottom` in nodes. `hold` numbers the holds, `job` is the
-    job's index in the campaign, and `row` is the pulse's in `replay.pulses`.
-    """
+    """Return the bars of a replay's pulses, as far as their jobs run in them."""
     ran = replay.pulses[replay.pulses["power_w"].notna()]
-    job = np.array([campaign.jobs.index_of[job_id] for job_id in ran["job"].tolist()], dtype=np.int64)
     stays = stays_of(replay)  # each pulse on each node, as far as the job runs in it
     ends_s = np.zeros(len(replay.pulses))
     ends_s[stays.row] = stays.end_s
+    return bars_of(campaign, ran.assign(end_s=ends_s[ran.index]))
+
+
+def bars_of(campaign: Campaign, ran: pd.DataFrame) -> pd.DataFrame:
+    """Return one rectangle for each pulse and each run of adjacent lanes that its job holds.
+
+    `ran` has the columns of a schedule. In the result, `left` and `right` are in seconds, and `top` and `bottom` in
+    nodes. `hold` numbers the holds, `job` is the job's index in the campaign, and `row` is the pulse's in `ran`.
+    """
+    job = np.array([campaign.jobs.index_of[job_id] for job_id in ran["job"].tolist()], dtype=np.int64)
     pulses = ran[["nodes", "clock_mhz"]].assign(
-        row=ran.index, job=job, left=ran["start_s"].clip(lower=0) * 1.0, right=ends_s[ran.index]
+        row=ran.index, job=job, left=ran["start_s"].clip(lower=0) * 1.0, right=ran["end_s"] * 1.0
     )
     pulses = pulses.sort_values(["job", "nodes", "left"])
     before = pulses.shift()

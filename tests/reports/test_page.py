@@ -67,7 +67,7 @@ def test_every_objective_and_site_is_drawn(seed):
 
 
 def test_a_schedule_whose_jobs_do_not_all_fit_the_page_is_not_zoomed(replayed, monkeypatch):
-    monkeypatch.setattr("pulseplan.reports.page.timeline._MOST_CHARACTERS", 250)
+    monkeypatch.setattr("pulseplan.reports.page.timeline._MOST_CHARACTERS", 200)
     page = render_report(*replayed(), {}, "ga")
     assert "There are too many jobs to zoom. Only the first 2 jobs can be looked up" in words(page)
     assert '"charts":[]' in page

@@ -1,0 +1,30 @@
+"""Load the pages' templates, which escape every value and share their filters."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from pulseplan.reports import wording
+from pulseplan.reports.page.timeline import JSON_OPTIONS
+from pulseplan.reports.savings import describe_waits
+
+
+@cache
+def template(name: str) -> Template:
+    """Return a template of this package by the name of its file."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        amount=wording.amount,
+        percent=wording.percent,
+        duration=wording.duration,
+        counted=wording.counted,
+        waits=describe_waits,
+    )
+    environment.policies["json.dumps_kwargs"] = JSON_OPTIONS
+    return environment.get_template(name)
