@@ -141,7 +141,9 @@ class BacktestFigures:
             mean_delay_s=("delay_s", "mean"),
             max_delay_s=("delay_s", "max"),
         )
-        return sums if group == "week" else sums.sort_values("saving", ascending=False, kind="stable", ignore_index=True)
+        return (
+            sums if group == "week" else sums.sort_values("saving", ascending=False, kind="stable", ignore_index=True)
+        )
 
     def _mondays(self) -> pd.Series:
         starts = pd.Timestamp(self.campaign.start) + pd.to_timedelta(self.jobs["real_start_s"], unit="s")

@@ -43,7 +43,12 @@ def site_series(replay: Replay, site: str | None) -> pd.DataFrame:
 
 def draw_steps(ax: Axes, series: pd.DataFrame, values: pd.Series, **line: str | float) -> None:
     """Draw one value for each interval of the series. Infinite values leave a gap."""
-    edges = np.append(series["start_s"], series["end_s"].iloc[-1])
+    draw_changes(ax, values.set_axis(pd.Index(series["start_s"])), series["end_s"].iloc[-1], **line)
+
+
+def draw_changes(ax: Axes, values: pd.Series, end_s: float, **line: str | float) -> None:
+    """Draw values that each hold from their time in the index until the next, and the last until `end_s`."""
+    edges = np.append(values.index, end_s)
     heights = np.append(values, values.iloc[-1])
     width = 0.8 if np.count_nonzero(heights[1:] != heights[:-1]) > _CROWDED_STEPS else 1.4
     ax.plot(edges, heights, drawstyle="steps-post", linewidth=width)[0].set(**line)

@@ -287,12 +287,18 @@ def describe_risk(job: Mapping[str, Any]) -> str:
 
 def describe_assumptions(campaign: Campaign) -> dict[str, str]:
     """Return labelled rows for what the plan assumes about run times, each node type and each site."""
+    run_times = "As in the jobs table, with each app's speed and watts at each clock from the campaign."
+    return {"Run times": run_times} | describe_hardware(campaign, "are taken as known")
+
+
+def describe_hardware(campaign: Campaign, of_prices: str = "are used") -> dict[str, str]:
+    """Return labelled rows for each node type and each site. `of_prices` ends the sentence about a site's prices."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
 
     def span(values: Floats, unit: str = "") -> str:
         return " to ".join(dict.fromkeys([amount(values.min()), amount(values.max())])) + unit
 
-    rows = {"Run times": "As in the jobs table, with each app's speed and watts at each clock from the campaign."}
+    rows = {}
     for index, node_type in enumerate(cluster.node_types):
         if index not in nodes.type:
             continue
@@ -310,6 +316,6 @@ def describe_assumptions(campaign: Campaign) -> dict[str, str]:
             text += " No exhaust air reaches an inlet."
         if site.price_per_kwh:
             prices = span(site.price_per_kwh.at(times_s), unit_of(campaign, "cost"))
-            text += f" Prices of {prices} a kWh are taken as known."
+            text += f" Prices of {prices} a kWh {of_prices}."
         rows[f"Site {site.name}"] = text
     return rows

@@ -1,6 +1,8 @@
-"""What tests share: the location of the reference data, and how thorough a run is."""
+"""What tests share: the location of the reference data, how thorough a run is, and the text of a page."""
 
 import os
+import re
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -18,3 +20,8 @@ thorough_only = pytest.mark.skipif(not IS_THOROUGH, reason="it is slow; set PULS
 def some(seeds, count):
     """The first so many, or in a thorough run all."""
     return seeds if IS_THOROUGH else seeds[:count]
+
+
+def page_text(page):
+    """The text of an HTML page, with single spaces."""
+    return unescape(" ".join(re.sub(r"<style>.*</style>|<script.*</script>|<[^>]*>", " ", page, flags=re.S).split()))

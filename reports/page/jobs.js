@@ -6,15 +6,19 @@ const siteTime = new SiteTime(data.siteTime);
 // A pulse's `lanes` are the top and the bottom of each of its bars in turn, in nodes from the top of the chart.
 // The pulses of one hold share that array.
 const jobs = data.jobs.map(([id, holds, ownPulses, ...details]) => {
-  const pulses = ownPulses.map(([hold, start, end, clock, ...details]) => {
+  let elapsed = 0;
+  const after = (length) => (elapsed += length) / 10 ** siteTime.decimals;
+  const pulses = ownPulses.map(([hold, gap, length, clock, ...details]) => {
     const [hosts, lanes] = holds[hold];
+    const [start, end] = [after(gap), after(length)];
     return withDetails({ hosts, lanes, start, end, clock }, data.pulseDetails, details);
   });
   return withDetails({ id, pulses }, data.jobDetails, details);
 });
 
-function withDetails(object, names, details) {
-  names.forEach((name, index) => (object[name] = details[index]));
+// Each column is a name, and the texts to which its details point if it has any.
+function withDetails(object, columns, details) {
+  columns.forEach(([name, texts], index) => (object[name] = texts ? texts[details[index]] : details[index]));
   return object;
 }
 

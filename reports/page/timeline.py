@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,13 @@ from pulseplan.reports.schedules.gantt import clock_colours
 
 JSON_OPTIONS: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False}
 _MOST_CHARACTERS = 7_000_000  # of the jobs' data, so that the page can still be sent by mail
+
+
+class _Compact(NamedTuple):
+    """A table for JSON, in which each distinct text is given once."""
+
+    texts: dict[str, list[str] | None]  # by column, or None for one of numbers
+    rows: list[list[float | None]]  # with an index into `texts` in place of a text
 
 
 def timeline_data(
@@ -34,15 +41,12 @@ def timeline_data(
     """
     site_time = SiteTime.of(campaign)
     ran = bars.drop_duplicates("row").sort_values("left", kind="stable").set_index("row")
-    pulses = pd.DataFrame({"start_s": ran["left"], "end_s": ran["right"], "clock_mhz": ran["clock_mhz"]})
-    if pulse_details is not None:
-        pulses = pulses.join(pulse_details)
-    jobs: list[list[Any]] = [
-        [job, [], [], *details]
-        for job, details in zip(campaign.jobs.ids, _rows(job_details, site_time.decimals), strict=True)
-    ]
-    _add_pulses(jobs, bars, ran, _rows(pulses, site_time.decimals))
-    sizes = np.cumsum([len(text) for text in map(json.JSONEncoder(**JSON_OPTIONS).encode, jobs)])
+    of_jobs = _compact(job_details, site_time.decimals)
+    of_pulses = _compact(ran[[]] if pulse_details is None else pulse_details.loc[ran.index], site_time.decimals)
+    jobs: list[list[Any]] = [[job, [], [], *own] for job, own in zip(campaign.jobs.ids, of_jobs.rows, strict=True)]
+    _add_pulses(jobs, bars, ran, of_pulses.rows, site_time.decimals)
+    as_json = json.JSONEncoder(**JSON_OPTIONS).encode
+    sizes = len(as_json(list(of_jobs.texts.values()))) + np.cumsum([len(as_json(job)) for job in jobs])
     jobs = jobs[: np.searchsorted(sizes, _MOST_CHARACTERS)]
     times_s = np.concatenate([[0, campaign.horizon_s], bars["right"], job_details.filter(regex="_s$").stack()])
     return {
@@ -54,8 +58,8 @@ def timeline_data(
         "clockColours": {_short(mhz): colour for mhz, colour in clock_colours(campaign, bars).items()},
         "layout": LAYOUT,
         "charts": [chart.panels for chart in charts] if len(jobs) == len(campaign.jobs) else [],
-        "jobDetails": list(job_details.columns),
-        "pulseDetails": list(pulses.columns[3:]),
+        "jobDetails": list(of_jobs.texts.items()),
+        "pulseDetails": list(of_pulses.texts.items()),
         "jobs": jobs,
     }
 
@@ -65,28 +69,39 @@ def four_digits(number: float) -> float:
     return round(number, 0) if abs(number) >= 1000 else float(f"{number:.4g}")
 
 
-def _add_pulses(jobs: list[list[Any]], bars: pd.DataFrame, ran: pd.DataFrame, pulses: list[list[Any]]) -> None:
+def _add_pulses(
+    jobs: list[list[Any]], bars: pd.DataFrame, ran: pd.DataFrame, details: list[list[float | None]], decimals: int
+) -> None:
     """Fill in the holds and the pulses of each job, which is `[id, holds, pulses, *details]`.
 
     Each hold is `[host list, lanes]`, with the top and the bottom of each bar in `lanes`. Each pulse is `[index of its
-    hold, start_s, end_s, clock_mhz, *details]`. `ran` has one bar of each of the pulses.
+    hold, gap, length, clock_mhz, *details]`. Its gap is from the end of the job's last pulse, or from time 0. Both gap
+    and length count the last decimal of a time. `ran` has one bar of each pulse, in order of time.
     """
     lanes: dict[int, list[float | None]] = defaultdict(list)
     for hold, top, bottom in bars[["hold", "top", "bottom"]].drop_duplicates().round(3).itertuples(index=False):
         lanes[hold] += _short(top), _short(bottom)
+    start, end = ((ran[edge] * 10**decimals).round().astype(np.int64) for edge in ("left", "right"))
+    gap = start - end.groupby(ran["job"]).shift(fill_value=0)
     position: dict[int, int] = {}  # of each hold among its job's
-    for job, hold, hosts, pulse in zip(ran["job"], ran["hold"], ran["nodes"], pulses, strict=True):
-        _, own_holds, own_pulses, *_ = jobs[job]
+    for job, hold, hosts, clock_mhz, *times, own in zip(
+        ran["job"], ran["hold"], ran["nodes"], ran["clock_mhz"], gap, end - start, details, strict=True
+    ):
+        _, holds, pulses, *_ = jobs[job]
         if hold not in position:
-            position[hold] = len(own_holds)
-            own_holds.append([hosts, lanes[hold]])
-        own_pulses.append([position[hold], *pulse])
+            position[hold] = len(holds)
+            holds.append([hosts, lanes[hold]])
+        pulses.append([position[hold], *times, _short(clock_mhz), *own])
 
 
-def _rows(table: pd.DataFrame, decimals: int) -> list[list[Any]]:
-    """Return a table's rows for JSON, with times rounded to `decimals`."""
-    rounded = table.round({name: decimals for name in table.columns if name.endswith("_s")})
-    return [[_short(cell) if isinstance(cell, float) else cell for cell in row] for row in rounded.to_numpy(object)]
+def _compact(table: pd.DataFrame, decimals: int) -> _Compact:
+    """Prepare a table for JSON, with times rounded to `decimals`."""
+    texts: dict[str, list[str] | None] = dict.fromkeys(table.columns)
+    numbers = table.round({name: decimals for name in texts if name.endswith("_s")})
+    for name in table.select_dtypes(exclude="number").columns:
+        numbers[name], distinct = pd.factorize(table[name].fillna(""))
+        texts[name] = distinct.tolist()
+    return _Compact(texts, [list(map(_short, row)) for row in numbers.to_numpy(float).tolist()])
 
 
 def _short(number: float) -> float | None:

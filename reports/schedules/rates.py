@@ -1,12 +1,15 @@
 """The plot of a site's electricity price or carbon intensity."""
 
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
 from pulseplan.models.held_rates import by_signal, held_rates
 from pulseplan.models.replay import Replay
 from pulseplan.reports.schedules.time_axis import time_axis
-from pulseplan.reports.style import GREEN, GRID, draw_steps, prepare, site_series
+from pulseplan.reports.style import GREEN, GRID, draw_changes, prepare, site_series
 
 
 def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
@@ -26,18 +29,22 @@ def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site:
     Raises:
         InputError: If the campaign has no such site.
     """
-    ax = prepare(ax)
-    series = site_series(replay, site)
+    name = site_series(replay, site)["site"].iloc[0]
+    return draw_rates(campaign, next(each for each in campaign.cluster.sites if each.name == name), prepare(ax))
+
+
+def draw_rates(campaign: Campaign, site: Site, ax: Axes) -> Axes:
+    """Draw a site's rate as `plot_rates` does. It needs no schedule."""
     time_axis(ax, campaign)
-    if campaign.objective == "carbon" or series["price_per_kwh"].isna().all():
+    if campaign.objective == "carbon" or not site.price_per_kwh:
         column, label = "carbon_g_per_kwh", "Carbon\n(g CO₂ per kWh)"
     else:
-        column, label = (
-            "price_per_kwh",
-            f"Price\n({campaign.currency} per kWh)" if campaign.currency else "Price\n(per kWh)",
-        )
-    draw_steps(ax, series, series[column], color=GREEN)
-    index = [each.name for each in campaign.cluster.sites].index(series["site"].iloc[0])
+        column = "price_per_kwh"
+        label = f"Price\n({campaign.currency} per kWh)" if campaign.currency else "Price\n(per kWh)"
+    starts_s, signal = campaign.slot_starts_s, getattr(site, column)
+    by_slot = pd.Series(signal.at(starts_s) if signal else np.nan, starts_s)
+    draw_changes(ax, by_slot[by_slot.diff() != 0], campaign.horizon_s, color=GREEN)
+    index = campaign.cluster.sites.index(site)
     # The periods in which the signal has no data, and only holds its last value. A period's `end_slot` is None if
     # the data never resumes.
     held = by_signal(held_rates(campaign)).get((index, column), [])

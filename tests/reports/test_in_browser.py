@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import pulseplan as pp
 from pulseplan.models.site_time import SiteTime
+from pulseplan.reports.page.backtest import render_backtest
 from pulseplan.reports.page.charts import LEFT_IN, RIGHT_IN, TOP_IN, WIDTH_IN
 from pulseplan.reports.page.rendering import render_report
 
@@ -197,6 +198,32 @@ def test_the_policy_lets_no_other_script_run(browser, night, tmp_path):
     page.goto(path.as_uri())
     expect(page.locator("#period")).to_have_text(WHOLE)
     assert page.title().startswith("pulseplan: ")
+
+
+def test_a_backtests_page_zooms_and_tells_what_would_have_become_of_a_job(browser, backtested, tmp_path):
+    figures = backtested([NAMES[1], "bo", "cy"], saving=-30, currency="<i>kr")
+    (path := tmp_path / "report.html").write_text(render_backtest(figures), "utf-8")
+    with opened(browser, path) as page:
+        # The bars of a loss go left from zero. It is 1.2 parts from clocks, against a gain of 0.2 from timing.
+        clocks, timing = (page.locator(f"#split rect.{kind}").bounding_box() for kind in ("clocks", "timing"))
+        assert (clocks["x"] + clocks["width"], clocks["width"]) == pytest.approx(
+            (timing["x"], 6 * timing["width"]), abs=0.5
+        )
+        page.get_by_role("button", name="Zoom in").click()
+        page.get_by_role("button", name="Earlier").click()
+        expect(page.locator("#period")).to_have_text("2025-01-05 20:00:00 to 2025-01-06 00:30:00")
+        page.mouse.move(*on_first_node(page, 1.5 / 4.5))
+        times = [f"2025-01-05 {hour}:00:00" for hour in (20, 21, 20, 22)]
+        expect(page.locator("#tooltip dd")).to_have_text(
+            ["j0", NAMES[1], "n1", *times, "1 h", "1400 MHz", "700, 1400 MHz", "10 <i>kr"]
+        )
+        expect(page.locator("#tooltip dt").last).to_have_text("Adds")
+        page.get_by_role("link", name="j2").click()
+        expect(page.locator("#found")).to_have_text("Job j2 would have ended at 2025-01-06 00:00:00.")
+        expect(page.locator("#result")).to_contain_text("3 h (late)")
+        expect(page.locator("#pulses td").nth(5)).to_have_text("2025-01-05 23:00:00")
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/Havana", "Australia/Lord_Howe", "Asia/Kathmandu"])

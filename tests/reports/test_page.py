@@ -12,6 +12,7 @@ from pulseplan.reports.page.charts import as_chart, new_panels
 from pulseplan.reports.page.rendering import render_report
 
 from random_campaigns import random_campaign, random_schedule
+from support import page_text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -28,12 +29,8 @@ TOP_CLOCK = Baseline(
 BASELINES = {"top_clock": TOP_CLOCK, "best_fixed_clock": Baseline()}
 
 
-def words(page):
-    return " ".join(re.sub(r"<style>.*</style>|<script.*</script>|<[^>]*>", " ", page, flags=re.DOTALL).split())
-
-
 def test_the_page_gives_savings_on_both_bases_and_late_jobs(replayed):
-    text = words(render_report(*replayed(), BASELINES, "ga"))
+    text = page_text(render_report(*replayed(), BASELINES, "ga"))
     # A kilojoule costs 1. The jobs add 258.5 kJ to an empty cluster's 160 kJ, and cooling adds a quarter to both.
     assert "This plan 323.1 1 16.67 s 50 s Top clock (2000 MHz) 500 2 20 s 60 s 176.9 35.4% 25.3%" in text
     assert "Best fixed clock could not be built" in text
@@ -43,7 +40,7 @@ def test_the_page_gives_savings_on_both_bases_and_late_jobs(replayed):
 
 
 def test_an_invalid_plan_shows_its_violations_and_claims_no_saving(replayed):
-    text = words(render_report(*replayed(late_end_s=50), BASELINES, "ga"))
+    text = page_text(render_report(*replayed(late_end_s=50), BASELINES, "ga"))
     assert "An invalid plan" in text
     assert "unfinished_work 2024-07-01 00:00:50 job late stops at 50 s" in text
     assert "none claimed for an invalid plan" in text
@@ -63,13 +60,13 @@ def test_every_objective_and_site_is_drawn(seed):
     campaign = random_campaign(seed)
     page = render_report(campaign, replay(campaign, random_schedule(campaign, seed)), BASELINES, "ga")
     assert page.count("<img") == 3 + 2 * len(campaign.cluster.sites)
-    assert "nan" not in words(page).split()
+    assert "nan" not in page_text(page).split()
 
 
 def test_a_schedule_whose_jobs_do_not_all_fit_the_page_is_not_zoomed(replayed, monkeypatch):
     monkeypatch.setattr("pulseplan.reports.page.timeline._MOST_CHARACTERS", 200)
     page = render_report(*replayed(), {}, "ga")
-    assert "There are too many jobs to zoom. Only the first 2 jobs can be looked up" in words(page)
+    assert "There are too many jobs to zoom. Only the first 2 jobs can be looked up" in page_text(page)
     assert '"charts":[]' in page
 
 

@@ -1,0 +1,47 @@
+"""The tables that break a backtest down: by user or account, and by the length of the delay."""
+
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.backtest import SAVING_COLUMNS, BacktestFigures
+from pulseplan.reports.wording import duration
+
+MOST_GROUPS = 12
+_DELAY_EDGES = {60: "1 min", 900: "15 min", 3600: "1 h"} | {3600 * hours: f"{hours} h" for hours in (3, 6, 12, 24, 48)}
+
+
+def largest_groups(figures: BacktestFigures, group: Literal["user", "account"]) -> pd.DataFrame:
+    """Return the saving of the users or accounts for which it is largest, either way, and then that of the others.
+
+    `label` names a row, and `is_name` says whether that is the history's text. The table is empty if the history names
+    no user or account.
+    """
+    table = figures.saving_by(group)
+    is_name = table[group] != ""
+    table = table.assign(label=table[group].where(is_name, f"no {group} given"), is_name=is_name)
+    if not is_name.any():
+        return table[:0]
+    if len(table) <= MOST_GROUPS:
+        return table
+    is_shown = table["saving"].abs().rank(method="first", ascending=False) < MOST_GROUPS
+    others = table[~is_shown]
+    summed = {name: others[name].sum() for name in ("jobs", "late_jobs", *SAVING_COLUMNS)} | {
+        "label": f"{len(others):,} others",
+        "is_name": False,
+        "mean_delay_s": np.average(others["mean_delay_s"], weights=others["jobs"]),
+        "max_delay_s": others["max_delay_s"].max(),
+    }
+    return pd.concat([table[is_shown], pd.DataFrame([summed])], ignore_index=True)
+
+
+def count_delays(figures: BacktestFigures) -> dict[str, int]:
+    """Count the jobs that are not late by ranges of their delay, up to the last range that has any."""
+    delays_s = figures.jobs.loc[~figures.jobs["late"], "delay_s"].round()
+    edges = {edge_s: name for edge_s, name in _DELAY_EDGES.items() if edge_s < figures.max_delay_s}
+    names = [*edges.values(), _DELAY_EDGES.get(round(figures.max_delay_s)) or duration(figures.max_delay_s)]
+    labels = ["None, or earlier", f"Up to {names[0]}", *(f"{low} to {high}" for low, high in pairwise(names))]
+    counts = np.bincount(np.searchsorted([0, *edges], delays_s), minlength=1)
+    return dict(zip(labels, counts.tolist(), strict=False))
