@@ -46,6 +46,11 @@ def amount(number: float | None) -> str:
     return f"{number:,.0f}" if abs(number) >= 1000 else f"{round(number, 9) + 0.0:.4g}"  # never "-0"
 
 
+def span(values: Floats, unit: str = "") -> str:
+    """Format the range of some numbers as "20 to 25", or as one number if they are alike, followed by `unit`."""
+    return " to ".join(dict.fromkeys([amount(values.min()), amount(values.max())])) + unit
+
+
 def unit_of(campaign: Campaign, figure: str | None = None) -> str:
     """Return what follows an amount of a figure, by default the objective: a space and its unit, or nothing.
 
@@ -287,18 +292,8 @@ def describe_risk(job: Mapping[str, Any]) -> str:
 
 def describe_assumptions(campaign: Campaign) -> dict[str, str]:
     """Return labelled rows for what the plan assumes about run times, each node type and each site."""
-    run_times = "As in the jobs table, with each app's speed and watts at each clock from the campaign."
-    return {"Run times": run_times} | describe_hardware(campaign, "are taken as known")
-
-
-def describe_hardware(campaign: Campaign, of_prices: str = "are used") -> dict[str, str]:
-    """Return labelled rows for each node type and each site. `of_prices` ends the sentence about a site's prices."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
-
-    def span(values: Floats, unit: str = "") -> str:
-        return " to ".join(dict.fromkeys([amount(values.min()), amount(values.max())])) + unit
-
-    rows = {}
+    rows = {"Run times": "As in the jobs table, with each app's speed and watts at each clock from the campaign."}
     for index, node_type in enumerate(cluster.node_types):
         if index not in nodes.type:
             continue
@@ -316,6 +311,6 @@ def describe_hardware(campaign: Campaign, of_prices: str = "are used") -> dict[s
             text += " No exhaust air reaches an inlet."
         if site.price_per_kwh:
             prices = span(site.price_per_kwh.at(times_s), unit_of(campaign, "cost"))
-            text += f" Prices of {prices} a kWh {of_prices}."
+            text += f" Prices of {prices} a kWh are taken as known."
         rows[f"Site {site.name}"] = text
     return rows

@@ -13,6 +13,7 @@ from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import table_content
 from pulseplan.models.backtest import ROWS, BacktestFigures, Row
 from pulseplan.models.showing import as_html
+from pulseplan.reports.backtests.sentences import describe_findings
 
 FILES = ("online.csv", "jobs.csv", "summary.json", "report.html")
 SWEEP_FILE = "sweep.csv"  # only if there was a sweep
@@ -94,8 +95,7 @@ class Backtest(BacktestFigures):
 
     def _repr_html_(self) -> str:
         rows = [{"row": name} | {key: getattr(row, key) for key in _MAIN_FIGURES} for name, row in self.rows.items()]
-        heading = {"objective": self.campaign.objective, "jobs": len(self.jobs), "saving": self.saving()}
-        return as_html(heading, pd.DataFrame(rows))
+        return as_html(describe_findings(self), pd.DataFrame(rows))
 
 
 def _row_figures(name: str, row: Row | None) -> dict[str, Any]:

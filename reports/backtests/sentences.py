@@ -2,33 +2,23 @@
 
 from pulseplan.models.backtest import BacktestFigures
 from pulseplan.reports.backtests.measures import Measure, objective_measure, share_of
-from pulseplan.reports.wording import counted, duration, percent
+from pulseplan.reports.wording import amount, counted, duration, percent
 
 _BILLS = {"cost": "electricity bill", "energy": "energy use", "carbon": "carbon footprint"}
 _OF_WHAT = {"energy": " of energy", "carbon": " of CO₂"}
 
 
 def delay(seconds: float) -> str:
-    """Format a delay, in no smaller unit than whole seconds."""
-    return duration(round(seconds))
+    """Format a delay in hours to one decimal, or if it is under an hour in whole minutes or seconds."""
+    minutes = round(seconds / 60)
+    if abs(minutes) >= 60:
+        return f"{amount(round(seconds / 3600, 1))} h"
+    return f"{minutes} min" if abs(seconds) >= 60 else f"{round(seconds)} s"
 
 
 def headline(figures: BacktestFigures) -> str:
     """Say in one line what the online run would have saved."""
     return f"In {duration(figures.campaign.horizon_s)}, pulseplan would have {_outcome(figures)}"
-
-
-def _outcome(figures: BacktestFigures) -> str:
-    measure, saving = objective_measure(figures), figures.saving()
-    if not measure.sign(saving):
-        return "saved nothing"
-    size = measure.text(abs(saving))
-    if not measure.unit:  # a bare number would say little
-        share = share_of(abs(saving), measure.totals["as_run"])
-        return f"{'cut' if saving > 0 else 'raised'} the {_bill(measure)} by {percent(share) if share else size}"
-    if measure.name == "cost":
-        return f"saved {size}" if saving > 0 else f"cost {size} more"
-    return f"{'saved' if saving > 0 else 'added'} {size}{_OF_WHAT.get(measure.name, '')}"
 
 
 def describe_bill(figures: BacktestFigures) -> str:
@@ -47,7 +37,7 @@ def describe_bill(figures: BacktestFigures) -> str:
 
 def describe_delay(figures: BacktestFigures) -> str:
     """Say how much later the jobs would have finished, and how many of them later than allowed."""
-    online, allowed = figures.rows["online"], duration(figures.max_delay_s)
+    online, allowed = figures.rows["online"], delay(figures.max_delay_s)
     if len(figures.jobs) == 1:
         verdict = "beyond" if online.late_jobs else "within"
         return f"The job would have finished {_shift(online.max_delay_s)}, {verdict} the allowed delay of {allowed}."
@@ -67,7 +57,7 @@ def describe_fixed_clock(figures: BacktestFigures) -> str:
     saving = figures.saving("fixed_clock")
     if measure.sign(saving) <= 0:
         return "No single clock for all jobs would have saved anything."
-    lead = figures.saving() - saving
+    lead = round(figures.saving(), measure.decimals) - round(saving, measure.decimals)  # as a reader would find it
     verdict = {1: f"{measure.text(lead)} better", 0: "as well", -1: f"{measure.text(-lead)} worse"}[measure.sign(lead)]
     return (
         f"Simply setting every job to {fixed.clock_mhz:g} MHz would have saved {measure.text(saving)}, with "
@@ -87,6 +77,30 @@ def describe_hindsight(figures: BacktestFigures) -> str:
     if measure.sign(figures.saving() - figures.saving("hindsight")) > 0:
         return "Without knowing the future, pulseplan saves more than the best plan that was found with hindsight."
     return f"Without knowing the future, pulseplan keeps {percent(share)} of what a plan made with hindsight saves."
+
+
+def describe_findings(figures: BacktestFigures) -> dict[str, str]:
+    """Return the sentences with which the page leads, as labelled rows."""
+    return {
+        "saving": f"{headline(figures)}.",
+        "whole cluster": describe_bill(figures),
+        "delay": describe_delay(figures),
+        "fixed clock": describe_fixed_clock(figures),
+        "hindsight": describe_hindsight(figures),
+    }
+
+
+def _outcome(figures: BacktestFigures) -> str:
+    measure, saving = objective_measure(figures), figures.saving()
+    if not measure.sign(saving):
+        return "saved nothing"
+    size = measure.text(abs(saving))
+    if not measure.unit:  # a bare number would say little
+        share = share_of(abs(saving), measure.totals["as_run"])
+        return f"{'cut' if saving > 0 else 'raised'} the {_bill(measure)} by {percent(share) if share else size}"
+    if measure.name == "cost":
+        return f"saved {size}" if saving > 0 else f"cost {size} more"
+    return f"{'saved' if saving > 0 else 'added'} {size}{_OF_WHAT.get(measure.name, '')}"
 
 
 def _bill(measure: Measure) -> str:

@@ -1,4 +1,4 @@
-"""The tables that break a backtest down: by user or account, and by the length of the delay."""
+"""The tables that break a backtest down: by user or account, by the length of the delay, and by sweep."""
 
 from itertools import pairwise
 from typing import Literal
@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.models.backtest import SAVING_COLUMNS, BacktestFigures
-from pulseplan.reports.wording import duration
+from pulseplan.reports.backtests.sentences import delay
 
-MOST_GROUPS = 12
-_DELAY_EDGES = {60: "1 min", 900: "15 min", 3600: "1 h"} | {3600 * hours: f"{hours} h" for hours in (3, 6, 12, 24, 48)}
+_MOST_GROUPS = 12
+_DELAY_EDGES_S = (60, 900, *(3600 * hours for hours in (1, 3, 6, 12, 24, 48)))
 
 
 def largest_groups(figures: BacktestFigures, group: Literal["user", "account"]) -> pd.DataFrame:
@@ -24,9 +24,9 @@ def largest_groups(figures: BacktestFigures, group: Literal["user", "account"]) 
     table = table.assign(label=table[group].where(is_name, f"no {group} given"), is_name=is_name)
     if not is_name.any():
         return table[:0]
-    if len(table) <= MOST_GROUPS:
+    if len(table) <= _MOST_GROUPS:
         return table
-    is_shown = table["saving"].abs().rank(method="first", ascending=False) < MOST_GROUPS
+    is_shown = table["saving"].abs().rank(method="first", ascending=False) < _MOST_GROUPS
     others = table[~is_shown]
     summed = {name: others[name].sum() for name in ("jobs", "late_jobs", *SAVING_COLUMNS)} | {
         "label": f"{len(others):,} others",
@@ -40,8 +40,21 @@ def largest_groups(figures: BacktestFigures, group: Literal["user", "account"]) 
 def count_delays(figures: BacktestFigures) -> dict[str, int]:
     """Count the jobs that are not late by ranges of their delay, up to the last range that has any."""
     delays_s = figures.jobs.loc[~figures.jobs["late"], "delay_s"].round()
-    edges = {edge_s: name for edge_s, name in _DELAY_EDGES.items() if edge_s < figures.max_delay_s}
-    names = [*edges.values(), _DELAY_EDGES.get(round(figures.max_delay_s)) or duration(figures.max_delay_s)]
+    edges_s = [0, *(edge_s for edge_s in _DELAY_EDGES_S if edge_s < figures.max_delay_s)]
+    names = [delay(edge_s) for edge_s in (*edges_s[1:], figures.max_delay_s)]
     labels = ["None, or earlier", f"Up to {names[0]}", *(f"{low} to {high}" for low, high in pairwise(names))]
-    counts = np.bincount(np.searchsorted([0, *edges], delays_s), minlength=1)
+    counts = np.bincount(np.searchsorted(edges_s, delays_s), minlength=1)
     return dict(zip(labels, counts.tolist(), strict=False))
+
+
+def sweep_tables(figures: BacktestFigures) -> dict[str, pd.DataFrame]:
+    """Return the runs of each sweep in order, by what it varies. Among them is the main run, marked by `is_main`."""
+    setting = {"allowed_delay_s": figures.max_delay_s, "opt_in": 1.0}
+    delays = {name: getattr(figures.rows["online"], name) for name in ("late_jobs", "mean_delay_s", "max_delay_s")}
+    main = pd.DataFrame([setting | delays | {"saving": figures.saving(), "is_main": True}])
+    return {
+        str(varied): pd.concat([main, runs.assign(is_main=False)])
+        .drop_duplicates(list(setting))
+        .sort_values(list(setting))
+        for varied, runs in figures.sweep.groupby("varied")
+    }

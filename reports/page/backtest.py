@@ -6,11 +6,11 @@ import pandas as pd
 
 from pulseplan.models.backtest import BacktestFigures
 from pulseplan.models.site_time import SiteTime
-from pulseplan.reports import wording
 from pulseplan.reports.backtests import sentences
+from pulseplan.reports.backtests.inputs import clock_tables, describe_inputs
 from pulseplan.reports.backtests.measures import facility_measures, objective_measure, share_of
 from pulseplan.reports.backtests.plots import draw_use
-from pulseplan.reports.backtests.tables import count_delays, largest_groups
+from pulseplan.reports.backtests.tables import count_delays, largest_groups, sweep_tables
 from pulseplan.reports.page.charts import Chart, as_chart, gantt_chart, new_panels
 from pulseplan.reports.page.inlined import inlined
 from pulseplan.reports.page.templates import template
@@ -18,8 +18,9 @@ from pulseplan.reports.page.timeline import four_digits, timeline_data
 from pulseplan.reports.schedules.gantt import bars_of
 from pulseplan.reports.schedules.rates import draw_rates
 from pulseplan.reports.style import prepare
+from pulseplan.reports.wording import unit_of
 
-MOST_LATE_JOBS = 5
+_MOST_LATE_JOBS = 5
 
 
 def render_backtest(figures: BacktestFigures) -> str:
@@ -36,11 +37,12 @@ def render_backtest(figures: BacktestFigures) -> str:
         objective=objective_measure(figures),
         measures=facility_measures(figures),
         delays=count_delays(figures),
-        latest=jobs[jobs["late"]].nlargest(MOST_LATE_JOBS, "delay_s").to_dict("records"),
+        latest=jobs[jobs["late"]].nlargest(_MOST_LATE_JOBS, "delay_s").to_dict("records"),
         weeks=figures.saving_by("week").rename(columns={"week": "label"}).assign(is_name=True),
         groups={"user": largest_groups(figures, "user"), "account": largest_groups(figures, "account")},
-        sweeps=dict(iter(figures.sweep.groupby("varied"))),
-        hardware=wording.describe_hardware(campaign),
+        sweeps=sweep_tables(figures),
+        inputs=describe_inputs(campaign),
+        clock_tables=clock_tables(campaign),
         charts=charts,
         inlined=inlined("backtest_details.js"),
         script_data=_script_data(figures, bars, charts),
@@ -65,4 +67,4 @@ def _script_data(figures: BacktestFigures, bars: pd.DataFrame, charts: list[Char
     details = jobs[[*texts, "real_start_s", "real_end_s", "end_s"]].assign(
         late=jobs["late"].astype(int), saving=jobs["saving"].round(6).map(four_digits)
     )
-    return timeline_data(figures.campaign, bars, charts, details) | {"unit": wording.unit_of(figures.campaign)}
+    return timeline_data(figures.campaign, bars, charts, details) | {"unit": unit_of(figures.campaign)}

@@ -31,19 +31,20 @@ def test_the_page_leads_with_the_whole_bill_and_breaks_the_saving_down(backteste
         "In 8 h, pulseplan would have saved 500 USD",
         "from 2025-01-05 20:00 CST to 2025-01-06 04:00 CST",
         "fallen from 5,000 to 4,500 USD. That is 10.0% of the whole, and 25.0% of what the jobs add",
-        "finished 90 min later on average, and 2 h later at worst. No job would have passed the allowed delay of 2 h",
+        "finished 1.5 h later on average, and 2 h later at worst. No job would have passed the allowed delay of 2 h",
         "Energy saved 5,000 kWh 10.0% of 50,000 kWh Carbon saved 1,500 kg",
         "700 MHz would have saved 400 USD, with 1 late job. pulseplan would have done 100 USD better, with no late job",
         "keeps 80.0% of",
-        "Best fixed clock 4,600 46,000 13,800 400 8.0% 10 min 3 h 1 pulseplan 4,500 45,000 13,500 500 10.0%",
+        "Best fixed clock 4,600 46,000 13,800 400 8.0% 10 min 3 h 1 pulseplan online 4,500 45,000 13,500 500 10.0%",
         "Hindsight's bound 4,350 650 13.0%",
         "less energy. 600 Timing",
-        "10 min 50 1.0% 30 s 15 min 1 4 h 550 11.0% 5 min 15 min 0",
-        "50% 1 250 5.0% 10 min 15 min 0",
-        "2024-12-30 2 500 600 -100 25.0% 90 min 2 h 0",  # it is Monday in UTC, but still Sunday at the site
+        "10 min 50 1.0% 30 s 15 min 1 2 h 500 10.0% 1.5 h 2 h 0 4 h 550 11.0% 5 min 15 min 0",
+        "50% 1 250 5.0% 10 min 15 min 0 100% all 500",
+        "2024-12-30 2 500 600 -100 25.0% 1.5 h 2 h 0",  # it is Monday in UTC, but still Sunday at the site
         "bo 1 250 300 -50 25.0% 2 h 2 h 0",
         "for 1 of 2 jobs: 80 kWh . The model gives 100 kWh for the same, which is 25.0% too high",
         "The app is a guess.",
+        "A kWh costs 0.1 USD. A kWh emits 300 g of CO₂. App sim on box, at MHz 700 1400 Speed 50% 100%",
     ):
         assert expected in text
     assert "By account" not in text
@@ -54,7 +55,7 @@ def test_a_page_with_one_job_and_nothing_else_claims_nothing_that_it_lacks(backt
     rows = {name: row for name, row in figures.rows.items() if name != "hindsight"}
     text = page_text(render_backtest(replace(figures, rows=rows)))
     assert "would have saved nothing" in text
-    assert "stayed at 5,000 kWh. The job would have finished 60 min later, within the allowed delay" in text
+    assert "stayed at 5,000 kWh. The job would have finished 1 h later, within the allowed delay" in text
     assert "Money unknown no prices were given Energy saved 0 kWh" in text
     assert "No valid plan was found with hindsight" in text
     assert not [word for word in ("nan", "n/a", "By user", "bound", "patience", "meters") if f" {word} " in text]
@@ -71,7 +72,7 @@ def test_a_loss_is_called_one_and_users_text_stays_text(backtested):
     assert "risen from 5,000 to 5,100 <i>. That is 2.0% of the whole" in text
     assert "Extra cost 100 <i>" in text
     assert "pulseplan would have done 500 <i> worse" in text
-    assert f"j2 {name} 2025-01-05 21:00:00 2025-01-06 00:00:00 60 min" in text
+    assert f"j2 {name} 2025-01-05 21:00:00 2025-01-06 00:00:00 1 h" in text
 
 
 def test_the_sentences_hold_at_the_edges(backtested):
