@@ -3,7 +3,9 @@
 import pandas as pd
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.reports.wording import counted, span, unit_of
+from pulseplan.models.held_rates import held_steps
+from pulseplan.models.signal import Signal
+from pulseplan.reports.wording import counted, percent, span, unit_of
 
 
 def describe_inputs(campaign: Campaign) -> dict[str, str]:
@@ -19,9 +21,9 @@ def describe_inputs(campaign: Campaign) -> dict[str, str]:
     for site in campaign.cluster.sites:
         text = f"Cooling adds {span(100 * site.cooling_w_per_w(times_s), '%')} to the nodes' power."
         if site.price_per_kwh:
-            text += f" A kWh costs {span(site.price_per_kwh.at(times_s), unit_of(campaign, 'cost'))}."
+            text += f" A kWh costs {_describe_rate(campaign, site.price_per_kwh, unit_of(campaign, 'cost'))}."
         if site.carbon_g_per_kwh:
-            text += f" A kWh emits {span(site.carbon_g_per_kwh.at(times_s), ' g')} of CO₂."
+            text += f" A kWh emits {_describe_rate(campaign, site.carbon_g_per_kwh, ' g of CO₂')}."
         rows[f"Site {site.name}"] = text
     return rows
 
@@ -37,3 +39,10 @@ def clock_tables(campaign: Campaign) -> dict[tuple[str, str], pd.DataFrame]:
         for index, node_type in enumerate(cluster.node_types)
         if index in cluster.nodes.type and (curve := campaign.apps[app].get(node_type.name))
     }
+
+
+def _describe_rate(campaign: Campaign, rate: Signal, unit: str) -> str:
+    """Give a rate's range, and say for how much of the period it has no data."""
+    held = held_steps(rate).given_at(campaign.slot_starts_s).mean()
+    gaps = f", but {percent(held)} of the period has no figure and takes the last one" if held else ""
+    return span(rate.at(campaign.slot_starts_s), unit) + gaps

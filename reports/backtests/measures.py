@@ -63,8 +63,8 @@ def share_of(part: float, whole: float) -> float | None:
 
 
 def _measure(figures: BacktestFigures, name: str, totals: dict[str, float], of_jobs: float) -> Measure:
-    """Make a measure whose decimals show at least three digits of the jobs' part. Money never has just one."""
-    decimals = min(max(2 - math.floor(math.log10(abs(of_jobs) or 100)), 0), 6)
+    """Make a measure whose decimals show three digits of the jobs' part, or for money under 1,000 its cents."""
+    decimals = min(max(2 - math.floor(math.log10(abs(of_jobs) or 100)), 0), 4)
     if name == "cost" and 0 < abs(of_jobs) < 1000:
         decimals = max(decimals, 2)
     return Measure(name, unit_of(figures.campaign, name), decimals, totals)

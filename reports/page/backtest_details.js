@@ -8,7 +8,8 @@ function detailsOf(job, pulse) {
     job.user && ["User", job.user],
     job.account && ["Account", job.account],
     pulse && ["Nodes", pulse.hosts],
-    ["Real start", siteTime.text(job.real_start_s)],
+    // A job that was under way at the start counts from then.
+    ["Real start", siteTime.text(job.real_start_s) + (job.real_start_s ? "" : " or earlier")],
     ["Real end", siteTime.text(job.real_end_s)],
     ["New start", siteTime.text(job.pulses[0]?.start ?? job.end_s)],
     ["New end", siteTime.text(job.end_s)],

@@ -6,12 +6,14 @@ import pytest
 from matplotlib.figure import Figure
 
 from pulseplan.models.backtest import ModelError
+from pulseplan.models.errors import PulseplanWarning
 from pulseplan.reports.backtests import sentences
+from pulseplan.reports.backtests.inputs import describe_inputs
 from pulseplan.reports.backtests.plots import draw_use
 from pulseplan.reports.backtests.tables import count_delays, largest_groups
 from pulseplan.reports.page.backtest import render_backtest
 
-from plain_campaign import HOUR_S
+from plain_campaign import HOUR_S, START, job, plain_campaign
 from support import page_text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -87,6 +89,13 @@ def test_the_sentences_hold_at_the_edges(backtested):
     assert sentences.describe_fixed_clock(with_row(figures, "fixed_clock", value=2000)).startswith("No single clock")
     assert "saves more than the best plan" in sentences.describe_hindsight(with_row(figures, "hindsight", value=1600))
     assert sentences.describe_hindsight(with_row(figures, "hindsight", value=2100)).endswith("saves nothing.")
+
+
+def test_prices_that_end_early_are_pointed_out_whatever_the_objective():
+    signals = {"time": pd.date_range(START, periods=6, freq="h"), "price_per_kwh": [1, 2] * 3}
+    with pytest.warns(PulseplanWarning, match="before the horizon"):
+        campaign = plain_campaign([job("a", HOUR_S)], signals=signals, objective="energy")
+    assert "A kWh costs 1 to 2, but 25.0% of the period has no figure" in describe_inputs(campaign)["Site hall"]
 
 
 def test_many_users_are_summed_up_but_a_large_loss_is_not_hidden(backtested):

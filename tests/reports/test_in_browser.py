@@ -213,7 +213,8 @@ def test_a_backtests_page_zooms_and_tells_what_would_have_become_of_a_job(browse
         page.get_by_role("button", name="Earlier").click()
         expect(page.locator("#period")).to_have_text("2025-01-05 20:00:00 to 2025-01-06 00:30:00")
         page.mouse.move(*on_first_node(page, 1.5 / 4.5))
-        times = [f"2025-01-05 {hour}:00:00" for hour in (20, 21, 20, 22)]
+        times = [f"2025-01-05 {hour}:00:00" for hour in (21, 20, 22)]
+        times.insert(0, "2025-01-05 20:00:00 or earlier")
         expect(page.locator("#tooltip dd")).to_have_text(
             ["j0", NAMES[1], "n1", *times, "1 h", "1400 MHz", "700, 1400 MHz", "10 <i>kr"]
         )
