@@ -148,4 +148,4 @@ class BacktestFigures:
     def _mondays(self) -> pd.Series:
         starts = pd.Timestamp(self.campaign.start) + pd.to_timedelta(self.jobs["real_start_s"], unit="s")
         local = starts.dt.tz_convert(self.campaign.zone).dt.tz_localize(None)
-        return (local - pd.to_timedelta(local.dt.weekday, unit="D")).dt.strftime("%Y-%m-%d")
+        return (local - pd.to_timedelta(local.dt.day_of_week, unit="D")).dt.strftime("%Y-%m-%d")

@@ -1,7 +1,7 @@
 """A campaign and histories that are small enough to work a backtest out by hand.
 
-A node idles at 120 W. A job on a whole node adds 580 W at 1000 MHz, and 200 W for twice as long at 500 MHz. Cooling adds
-a quarter. Power costs 0.3 until 06:00 on the first day, and 0.1 from then on.
+A node idles at 120 W. A job on a whole node adds 580 W at 1000 MHz, and 200 W for twice as long at 500 MHz. Cooling
+adds a quarter. Power costs 0.3 until 06:00 on the first day, and 0.1 from then on.
 """
 
 from pathlib import Path

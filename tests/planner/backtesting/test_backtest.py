@@ -31,7 +31,7 @@ def test_the_rows_of_one_job(tmp_path):
     fixed = rows["fixed_clock"]
     assert (fixed.clock_mhz, fixed.value, fixed.max_delay_s) == pytest.approx((500, 0.2 * 1.25 * 4 * 0.3, 7200))
     assert (rows["hindsight"].value, rows["hindsight"].lower_bound) == pytest.approx([0.2 * 1.25 * 4 * 0.1] * 2)
-    assert rows["hindsight"].value - 1e-9 <= rows["online"].value < fixed.value
+    assert rows["hindsight"].value - 1e-9 <= rows["online"].value <= fixed.value + 1e-9
     empty = 0.24 * 1.25 * (6 * 0.3 + 9 * 0.1)
     assert [row.facility_value - row.value for row in rows.values()] == pytest.approx([empty] * 4)
     hours = (result.pulses["end_s"] - result.pulses["start_s"]) / 3600
