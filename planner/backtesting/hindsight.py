@@ -15,11 +15,15 @@ from pulseplan.backtesting.filling import fill_in
 from pulseplan.backtesting.history import History, covering
 from pulseplan.models.arrays import Bools
 from pulseplan.models.schedule import PULSE_COLUMNS
-from pulseplan.planning import plan
-from pulseplan.solvers.runtime.interface import ProgressCallback, no_progress
+from pulseplan.pipeline.running import run_pipeline
+from pulseplan.pipeline.task import Task
+from pulseplan.solvers.registry import SOLVERS
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
+from pulseplan.solvers.search.options import Options
 
 _SHORT_S = 60.0
-_SEARCH_S_PER_JOB, _LEAST_SEARCH_S = 0.03, 5.0  # two minutes for 4,000 jobs, which is less than the online run takes
+_SEARCH_S_PER_JOB = 0.03  # two minutes for 4,000 jobs
+_LEAST_SEARCH_S, _MOST_SEARCH_S = 5.0, 600.0
 
 
 class Hindsight(NamedTuple):
@@ -57,10 +61,9 @@ def plan_in_hindsight(
     sites = tuple(replace(site, max_walltime_s=math.inf) for site in campaign.cluster.sites)
     problem = replace(campaign, jobs=planned, cluster=replace(campaign.cluster, sites=sites))
     problem = covering(problem, history.real_end_s.max() + 2 * slots_each * campaign.slot_s)
-    search_s = None if iterations is not None else max(_SEARCH_S_PER_JOB * len(jobs), _LEAST_SEARCH_S)
-    result = plan(problem, time_limit=search_s, iterations=iterations, seed=seed, threads=1, progress=progress)
-    if result.interrupted:
-        raise KeyboardInterrupt
+    search_s = min(max(_SEARCH_S_PER_JOB * len(jobs), _LEAST_SEARCH_S), _MOST_SEARCH_S)
+    stop, rng = Stop(search_s if iterations is None else None, iterations), np.random.default_rng(seed)
+    result = run_pipeline(Task(problem, SOLVERS["auto"], 1, rng, stop, progress, Options("cpu"), explains=False), seed)
     if not result.valid:
         return Hindsight(None, is_planned, explanation=result.explanation)
     pulses = result.schedule.to_frame()[list(PULSE_COLUMNS)]
