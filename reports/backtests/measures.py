@@ -46,7 +46,7 @@ def objective_measure(figures: BacktestFigures) -> Measure:
 
 def facility_measures(figures: BacktestFigures) -> dict[str, Measure]:
     """Return cost, energy and carbon by name, without those for which the campaign has no signal."""
-    measures = {}
+    measures: dict[str, Measure] = {}
     for name in ("cost", "energy", "carbon"):
         figure = FIGURE_OF[name]
         totals = {row: getattr(own.facility, figure) for row, own in figures.rows.items()}

@@ -20,6 +20,6 @@ def draw_use(figures: BacktestFigures, ax: Axes) -> None:
         in_use = pd.Series(np.concatenate([[0], sizes, -sizes])).groupby(times_s).sum().cumsum()
         draw_changes(ax, in_use, horizon_s, color=colour, label=label)
     ax.set_ylim(0, ax.dataLim.ymax * 1.05 or 1)
-    ax.yaxis.get_major_locator().set_params(integer=True)
+    ax.locator_params("y", integer=True)
     ax.set_ylabel("GPUs in use" if has_gpus else "Nodes in use")
     legend_above(ax)
