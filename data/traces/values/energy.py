@@ -71,9 +71,8 @@ def _mapped(table: Table, field: str, text: str) -> _Meter:
 
 def _recognised(table: Table) -> _Meter | None:
     """Return the first meter whose header leaves no doubt. Without one, warn of any column that may be one."""
-    for name in ("consumedenergyraw", "consumedenergy"):
-        if name in table:
-            return _Meter("energy", table.header(name), 1.0)
+    if of_sacct := list(filter(_is_sacct_field, table.columns)):
+        return _Meter("energy", max(of_sacct, key=len), 1.0)  # the raw one, if there are both
     doubtful = []
     for header in table.columns:
         words, unit = set(header_words(header)), stated_unit(header, {*_JOULES, *_WATTS})
@@ -95,7 +94,7 @@ def _recognised(table: Table) -> _Meter | None:
 
 
 def _is_sacct_field(name: str) -> bool:
-    return name.lower() in ("consumedenergyraw", "consumedenergy")
+    return "".join(header_words(name)) in ("consumedenergyraw", "consumedenergy")
 
 
 def _readings(table: Table, name: str) -> Floats:
