@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pulseplan.backtesting.as_run import pools_for
 from pulseplan.backtesting.history import History
 from pulseplan.backtesting.publication import PUBLISHED_BY
+from pulseplan.models.backtest import Row
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.held_rates import by_signal, held_rates
 from pulseplan.reports.wording import describe_forecasts, duration, instant
@@ -42,3 +43,14 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
             f"{instant(period, spans_s[0][0])}. The last figure is held then."
         )
     yield from describe_forecasts(period)
+
+
+def notes_on_hindsight(campaign: Campaign, row: Row | None, explanation: str | None) -> list[str]:
+    """Say why the plan in hindsight is absent, or why it may have late jobs although the history itself has none."""
+    if row is None:
+        return [f"No valid plan was found in hindsight: {explanation}"]
+    note = (
+        f"The plan in hindsight has late jobs. It starts jobs on slots of {duration(campaign.slot_s)}, which uses up "
+        "some of the allowed delay, and its search is brief."
+    )
+    return [note] if row.late_jobs else []

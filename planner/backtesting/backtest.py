@@ -10,7 +10,7 @@ import pandas as pd
 
 from pulseplan import arguments
 from pulseplan.backtesting.accounting import ENERGY, Run, are_late, charged, row_of
-from pulseplan.backtesting.assumptions import assumptions_of
+from pulseplan.backtesting.assumptions import assumptions_of, notes_on_hindsight
 from pulseplan.backtesting.bound import lower_bound
 from pulseplan.backtesting.history import History, covering, load_history
 from pulseplan.backtesting.metering import Metering, describe_error
@@ -19,7 +19,6 @@ from pulseplan.backtesting.runs import run_fixed_clock, run_online
 from pulseplan.backtesting.sweeps import Setting, opted_in, parse_sweeps
 from pulseplan.backtesting.worker import hindsight_meanwhile
 from pulseplan.data.traces.options import Duration, parse_duration_s
-from pulseplan.models.backtest import Row
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, no_progress
@@ -136,9 +135,9 @@ def run_backtest(
     rows["fixed_clock"] = replace(rows["fixed_clock"], clock_mhz=clock_mhz)
     notes = [describe_error(metering.error), *assumptions_of(history, period)]
     if "hindsight" in rows:
-        rows["hindsight"] = _with_bound(rows["hindsight"], lower_bound(campaign, hindsight, metering))
-    else:
-        notes.append(f"No valid plan was found in hindsight: {hindsight.explanation}")
+        on_time = min(row.value for row in rows.values() if not row.late_jobs)
+        rows["hindsight"] = replace(rows["hindsight"], lower_bound=lower_bound(campaign, hindsight, metering, on_time))
+    notes += notes_on_hindsight(campaign, rows.get("hindsight"), hindsight.explanation)
     return Backtest(
         campaign=period,
         history_name=history.path.name,
@@ -154,11 +153,6 @@ def run_backtest(
         iterations=iterations,
         seed=int(seed),
     )
-
-
-def _with_bound(row: Row, bound: float) -> Row:
-    """Return the row with its lower bound, which rounding alone must not put above its value."""
-    return replace(row, lower_bound=row.value if 0 < bound - row.value <= 1e-6 * abs(row.value) else bound)
 
 
 def _jobs_table(history: History, as_run: Run, online: Run) -> pd.DataFrame:

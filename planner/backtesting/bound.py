@@ -14,11 +14,16 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.tariffs import tariff_of
 
+_ROUNDING = 1e-6  # relative
 _MULTIPLIERS = 256  # how many are tried among the slots' costs of work
 
 
-def lower_bound(campaign: Campaign, hindsight: Hindsight, metering: Metering) -> float:
-    """Return a value that no plan without late jobs can beat, wherever it puts the short jobs."""
+def lower_bound(campaign: Campaign, hindsight: Hindsight, metering: Metering, best_on_time: float) -> float:
+    """Return a value that no plan without late jobs can beat, wherever it puts the short jobs.
+
+    `best_on_time` is the least value of the rows without late jobs. The plan's own bound holds only for starts on slot
+    boundaries, so it is not used if such a row beats it.
+    """
     least, factors = least_values(campaign), metering.factors
     # A job whose factor is not positive counts as it ran, whatever the plan.
     fixed = factors.clip(max=0) @ metering.modelled.cooled[:, measure_of(campaign)]
@@ -26,8 +31,10 @@ def lower_bound(campaign: Campaign, hindsight: Hindsight, metering: Metering) ->
     if hindsight.lower_bound is not None:
         # Together the planned jobs add this much to their least values, and none has less than its own.
         crowding = max(hindsight.lower_bound - least[hindsight.is_planned].sum(), 0)
-        bound += crowding * max(factors[hindsight.is_planned].min(), 0)
-    return float(bound)
+        raised = bound + crowding * max(factors[hindsight.is_planned].min(), 0)
+        if raised <= best_on_time + _ROUNDING * abs(best_on_time):
+            bound = raised
+    return float(best_on_time if 0 < bound - best_on_time <= _ROUNDING * abs(best_on_time) else bound)
 
 
 def least_values(campaign: Campaign) -> Floats:

@@ -96,6 +96,8 @@ def load_history(
     mapping = options.parse_mapping(map, ENERGY_FIELDS)
     log = read_log(Source(path, options.parse_columns(columns), mapping, zone=given.zone, reads_energy=True), format)
     empty, runs, earlier, period_notes = given.period_of(log, max_delay_s, path)
+    empty = replace(empty, jobs=empty.jobs.select([]))
+    refuse_unsupported(empty.levers, "a backtest", "leave that out of a copy of the campaign")
     if empty.objective not in ("energy", "cost", "carbon"):
         raise InputError(
             f"a backtest saves energy, cost or carbon; make one of them the objective, not {empty.objective}"
@@ -111,7 +113,6 @@ def load_history(
     jobs = _jobs(runs, app, as_run.pop("speed").to_numpy(), submissions, max_delay_s)
     as_run.insert(0, "job", jobs.ids)
     problem = replace(_without_other_jobs(empty), jobs=jobs, deadlines="soft", files=(*empty.files, path.absolute()))
-    refuse_unsupported(problem.levers, "a backtest", "leave that out of a copy of the campaign")
     if any(site.downtime for site in empty.cluster.sites):
         size_notes.append("The campaign's downtime is left out, so every node is always up.")
     return History(

@@ -80,5 +80,5 @@ def describe_error(error: ModelError | None) -> str:
     return (
         f"The watts of {counted(error.jobs, 'job')} are scaled to metered energy. The model was "
         f"{percent(abs(error.total_error))} {'above' if error.total_error > 0 else 'below'} the meters in all, and "
-        f"{percent(error.median_error)} off for the median job."
+        f"{percent(error.median_error)} off for the median job. Jobs are planned with its watts all the same."
     )

@@ -22,6 +22,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.held_rates import known_until_s
 from pulseplan.models.limits import MAX_SLOTS
+from pulseplan.reports.wording import duration
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -107,7 +108,8 @@ class CampaignSource:
             if self._start is None:
                 raise InputError(f"{path}: its times have no dates; give the campaign a `start`, from which they count")
             if first_s < self._horizon_s:
-                return self._start, self._horizon_s, 0.0, ["The history has no dates, and counts from the start."]
+                note = f"Times without dates count from the start, so the first job comes after {duration(first_s)}."
+                return self._start, self._horizon_s, 0.0, [note]
             return self._start, self._horizon_s, first_s, ["The history has no dates. Its first job is at the start."]
         if self._start and (self._loaded or self._start.timestamp() <= last_s):
             return self._start, self._horizon_s, self._start.timestamp(), []

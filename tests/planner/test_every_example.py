@@ -17,7 +17,7 @@ from stand_ins import queue_stand_ins
 
 # What the manual's table of levers says is refused, and nothing else may be.
 LEVER_KINDS = set(KINDS) - {"cosmology"}
-REFUSED = {"milp": {"cooling", "wear"}, "rl": LEVER_KINDS, "--write-model": LEVER_KINDS}
+REFUSED = {"milp": {"cooling", "wear"}, "rl": LEVER_KINDS, "--write-model": LEVER_KINDS, "backtest": LEVER_KINDS}
 WITHOUT_A_CAMPAIGN = {"agent", "calibrate", "import", "schema", "train"}
 BRIEF = ("--iterations", 1, "--threads", 1)
 ERRORS = ("--runtime-error", 0.05)
@@ -57,6 +57,7 @@ def test_every_command_takes_it(kind, run, tmp_path, monkeypatch):
     def is_refused(feature, *command):
         if kind not in REFUSED.get(feature, ()):
             return False
+        used.add(command[0])
         outcome = run(*command)
         assert (outcome.status, "does not support" in outcome.err) == (2, True), (command, outcome.err)
         return True
@@ -107,6 +108,12 @@ def test_every_command_takes_it(kind, run, tmp_path, monkeypatch):
     audit = json.loads(succeeds("audit", *SCHEDULE, "status.csv", "--json"))
     assert (audit["missed_deadlines"], audit["breaches"]) == ([], [])
     assert [app["mean_error"] for app in audit["apps"].values()] == pytest.approx([0] * len(audit["apps"]), abs=1e-6)
+
+    start = campaign.start.timestamp()
+    Path("history.csv").write_text(f"id,start,end,nodes\n1,{start + 60},{start + 1000},1\n")
+    command = ("backtest", "in", "history.csv", "--out", "past", "--app", campaign.jobs.app[0], "--iterations", 1)
+    if not is_refused("backtest", *command):
+        assert json.loads(succeeds(*command, "--json"))["online"]["late_jobs"] == 0
 
     queue_stand_ins(tmp_path, monkeypatch, campaign.cluster.nodes.names)
     for script in Path("slurm").rglob("submit.sh"):

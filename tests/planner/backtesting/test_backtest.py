@@ -59,6 +59,14 @@ def test_short_jobs_take_no_slot_in_hindsight(tmp_path):
     assert row.lower_bound <= row.value == pytest.approx(0.58 * 1.25 * 0.3 * (1 + 72 * SECOND))
 
 
+def test_no_row_that_is_on_time_beats_the_bound(tmp_path):
+    """On the grid the job must hurry, since it loses most of the quarter of an hour that it may be late."""
+    result = pp.backtest(write_campaign(tmp_path), write_history(tmp_path, (1.01, 1.25)), max_delay="15m", iterations=1)
+    rows = result.rows
+    assert (rows["fixed_clock"].late_jobs, rows["fixed_clock"].value) == (0, pytest.approx(0.4 * 0.24 * 1.25 * 0.3))
+    assert rows["hindsight"].lower_bound <= rows["fixed_clock"].value < rows["hindsight"].value
+
+
 def test_a_job_is_filled_in_where_all_its_nodes_have_room(tmp_path):
     sizes = ({"AllocTRES": f"gres/gpu={gpus}", "NNodes": nodes} for nodes, gpus in ((1, 2), (1, 1), (2, 4), (1, 1)))
     jobs = [(hour, hour + 1, {"Submit": 0, **size}) for hour, size in enumerate(sizes)]
@@ -120,6 +128,22 @@ def test_three_commands_give_a_site_its_figures(run):
         "report.html",
     }
     assert json.loads(Path("out/summary.json").read_text()) == summary | {"sweep": []}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "give either a FILE"),
+        (("--nodes", 2), "needs a --profile"),
+        (("--nodes", 2, "--profile", "a10"), "did you mean 'a100'"),
+        (("--nodes", 2, "--profile", "a100", "--signals", "history.txt"), "convert it first"),
+        (("--nodes", 2, "--profile", "a100", "--timezone", "Berlin"), "Europe/Berlin"),
+    ],
+)
+def test_a_count_of_nodes_with_wrong_facts_writes_no_campaign(run, options, message):
+    write_history(".", (1, 3))
+    outcome = run("import", "cluster", *options, "--out", "campaign.toml")
+    assert (outcome.status, message in outcome.err, Path("campaign.toml").exists()) == (2, True, False), outcome.err
 
 
 def test_savings_are_summed_by_the_sites_weeks_and_by_user(tmp_path):
