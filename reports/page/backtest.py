@@ -26,7 +26,7 @@ _MOST_LATE_JOBS = 5
 def render_backtest(figures: BacktestFigures) -> str:
     """Return the HTML report of a backtest."""
     campaign, jobs = figures.campaign, figures.jobs
-    bars = bars_of(campaign, figures.pulses)
+    bars = bars_of(campaign, figures.pulses.reset_index(drop=True))
     charts = [gantt_chart(campaign, bars), _use_chart(figures)]
     return template("backtest.html.jinja").render(
         figures=figures,
