@@ -16,11 +16,13 @@ from pulseplan.backtesting.log import Log, note_on
 from pulseplan.data.campaigns.loading import build_without_jobs, checked_settings, read_settings, read_signal_files
 from pulseplan.data.campaigns.sites import NEEDED_BY
 from pulseplan.data.campaigns.times import check_given_horizon, start_in_utc
+from pulseplan.data.profiles.reading import bundled_profiles
 from pulseplan.data.tables.zones import zone_named
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.held_rates import known_until_s
 from pulseplan.models.limits import MAX_SLOTS
+from pulseplan.reports.wording import duration
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -39,12 +41,14 @@ class CampaignSource:
 
     Attributes:
         zone: The zone of the history's local times: `timezone` if it is given, or else the campaign's, if it has one.
+        assumptions: A sentence for each node type of a file that has a bundled profile.
     """
 
     def __init__(self, campaign: Campaign | str | Path, timezone: str | None) -> None:
         self.zone: tzinfo | None = zone_named(timezone) if timezone else None
         self._loaded = campaign if isinstance(campaign, Campaign) else None
         self._start: datetime | None = None
+        self.assumptions: list[str] = []
         if isinstance(campaign, Campaign):
             self._start, self._horizon_s, self._slot_s = campaign.start, campaign.horizon_s, campaign.slot_s
             self._signals_from_s = -math.inf
@@ -61,6 +65,11 @@ class CampaignSource:
         self._horizon_s, self._slot_s = settings.horizon_s or math.inf, settings.slot_s
         firsts_s = [signal.times_s[0] for site in read_signal_files(settings, self._origin) for signal in site.values()]
         self._signals_from_s = start.timestamp() + max(firsts_s, default=-math.inf)
+        self.assumptions = [
+            f"Node type {name} has the bundled profile {each.profile}, whose speeds and watts were not measured here."
+            for name, each in settings.node_types.items()
+            if each.profile and each.profile.casefold() in bundled_profiles()
+        ]
         if not self.zone and settings.timezone:
             self.zone = zone_named(settings.timezone)
         elif not self.zone and settings.start.utcoffset():
@@ -99,7 +108,8 @@ class CampaignSource:
             if self._start is None:
                 raise InputError(f"{path}: its times have no dates; give the campaign a `start`, from which they count")
             if first_s < self._horizon_s:
-                return self._start, self._horizon_s, 0.0, ["The history has no dates, and counts from the start."]
+                note = f"Times without dates count from the start, so the first job comes after {duration(first_s)}."
+                return self._start, self._horizon_s, 0.0, [note]
             return self._start, self._horizon_s, first_s, ["The history has no dates. Its first job is at the start."]
         if self._start and (self._loaded or self._start.timestamp() <= last_s):
             return self._start, self._horizon_s, self._start.timestamp(), []
