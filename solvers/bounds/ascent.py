@@ -152,4 +152,4 @@ def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
     unit_w = (node_w * problem.modes["width"]).sum() / pools.units.sum()
     # If only lateness has a value, a unit is worth what a segment pays for waiting for it.
     waiting_cost = problem.segments["late_cost"].mean() / pools.units.mean()
-    return max(float(np.abs(problem.tariff).mean() * unit_w or waiting_cost), 1e-300)
+    return max(float(np.abs(problem.tariff).mean() * unit_w or waiting_cost), 1e-100)  # a search divides by it
