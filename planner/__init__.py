@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from pulseplan.tracking.curtailing import curtail as curtail
     from pulseplan.tracking.replanning import Replan as Replan
     from pulseplan.tracking.replanning import replan as replan
+    from pulseplan.watching.entry import watch as watch
     from pulseplan.watching.rounds import Round as Round
-    from pulseplan.watching.rounds import watch as watch
 
 # Every import of a submodule runs this file, so a name's module is loaded only when the name is first used.
 _MODULE_OF = {
@@ -84,7 +84,7 @@ _MODULE_OF = {
     "simulate": "resilience.simulating",
     "train": "resilience.training",
     "vary": "data.campaigns.varying",
-    "watch": "watching.rounds",
+    "watch": "watching.entry",
     "write_model": "model_file",
 }
 __all__ = [*_MODULE_OF, "plots"]

@@ -22,21 +22,18 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
 from . import fitness
 from .difference import Difference, Job
-from .journal import MARKED, Journal, Settings
+from .journal import Settings, marked_timetable, with_mark
 from .live_jobs import AdoptingSlurm, LiveJob, minutes
 from .prolog import MARK
 from .queues import StartCondition
 from .records import CANCELLED, Entry, Record
+from .steered_jobs import DUE_S, SteeredJobs, start_time
 from .system import RefusedError, read_json, tell, write_json
 from .timetable import write_timetable
 from .wall_times import cut_wall_times
-
-_DUE_S = 2.0  # a job that is to start sooner gets no start time, which could cost it its age
-_SCONTROL_NAMES = {"required": "ReqNodeList", "excluded": "ExcNodeList", "comment": "Comment"}
 
 
 def unsteered(job: Job, entry: Entry) -> Entry:
@@ -45,13 +42,11 @@ def unsteered(job: Job, entry: Entry) -> Entry:
     return replace(entry, walltime_s=job["adopt"]["limit_s"], after_any=[], after_ok=[], adopted=adopted)
 
 
-class Adoption:
+class Adoption(SteeredJobs):
     """Steers the adopted jobs of the plan in one exported folder."""
 
     def __init__(self, folder: Path, queue: AdoptingSlurm) -> None:
-        self._folder, self._queue = folder, queue
-        self._journal = Journal(folder, queue.hosts)
-        self._live: dict[str, LiveJob] = {}  # by batch id, at the last look
+        super().__init__(folder, queue)
         self._mismatches: dict[str, str] = {}  # by id in the plan: why the job with its batch id is another
 
     def enter(self, jobs: Iterable[Job], entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -101,7 +96,7 @@ class Adoption:
             if objection := self._objection(job, begin_s, waiting, may_release):
                 difference.leave_alone(job_id, objection)
             else:
-                delayed += begin_s > time.time() + _DUE_S and job_id not in earlier.jobs
+                delayed += begin_s > time.time() + DUE_S and job_id not in earlier.jobs
         for job_id, reason in difference.left_alone.items():
             tell(f"Job {record.jobs[job_id].batch_id} is left alone: {self._mismatches.get(job_id, reason)}.")
         if difference.left_alone and len(difference.left_alone) == len(plan["jobs"]) and not plan["replaces"]:
@@ -121,7 +116,7 @@ class Adoption:
     def prepare(self, entries: Iterable[Entry]) -> None:
         """Write down the jobs' settings before any is steered, so that `undo` can return to them."""
         for entry in entries:
-            self._journal.begin(entry, self._live[entry.batch_id])
+            self._journal.begin(self._live[entry.batch_id], entry.timetable_path, entry.begin_s)
 
     def raise_limits(self, jobs: Iterable[Job]) -> None:
         """Raise the time limits of the jobs that are to be slowed. Raises RefusedError if Slurm does not allow one.
@@ -154,9 +149,8 @@ class Adoption:
             if {kind, "afterok"}.isdisjoint(waits.get(name) for name in (parent, parent.partition("_")[0]))
         ]
         nodes = self._nodes_for(job, live, own)
-        comment = f"{own.comment} " * bool(own.comment) + MARK + quote(str(entry.timetable_path))
-        is_due = condition.begin_s < time.time() + _DUE_S
-        begin_s = max(0 if is_due else math.ceil(condition.begin_s), own.begin_s)
+        comment = with_mark(own.comment, entry.timetable_path)
+        begin_s = start_time(condition.begin_s, own)
         required, excluded = nodes or (own.required, own.excluded)
         limit_s = job["walltime_s"] if nodes else job["adopt"]["limit_s"]
         wanted = Settings(begin_s, [*own.conditions, *added], required, excluded, comment, limit_s)
@@ -213,32 +207,6 @@ class Adoption:
                 conditions = [each for each in before.conditions if each in known or each == "singleton"]
                 self._change(live, before._replace(conditions=conditions))
 
-    def put_back(self, batch_ids: Collection[str] | None = None) -> int:
-        """Give these jobs, or all that are steered, their own settings again. Returns how many were in the queue.
-
-        A running job goes on, and gets its usual clocks. It keeps its time limit, since it may have been slowed.
-        """
-        self._journal.read({})  # to learn which jobs to look at
-        self._look(self._journal.notes if batch_ids is None else batch_ids)
-        count, errors = 0, []
-        for batch_id in [each for each in self._journal.notes if batch_ids is None or each in batch_ids]:
-            note, live = self._journal.notes[batch_id], self._live.get(batch_id)
-            try:
-                Path(note["timetable"]).unlink(missing_ok=True)
-                if live and live.is_in_queue:
-                    if live.is_waiting and note["was_held"] and not live.is_held:
-                        self._queue.hold([batch_id])
-                    own = self._journal.own_settings(live)
-                    if not (live.is_waiting and self._change(live, own)):  # it has started, so only its mark goes
-                        self._change(live, Settings.of(live)._replace(comment=own.comment))
-                    count += 1
-                self._journal.forget(batch_id)
-            except RefusedError as error:
-                errors.append(f"job {batch_id} could not be put back: {error}")
-        if errors:
-            raise RefusedError(f"{errors[0]}; {len(errors)} job(s) are still steered, so run this again")
-        return count
-
     def _objection(self, job: Job, begin_s: float, waiting: Mapping[str, set[str]], may_release: bool) -> str | None:
         """Say why a job that is to start at `begin_s` must be left alone, if it must.
 
@@ -246,11 +214,12 @@ class Adoption:
         """
         if (live := self._live.get(job["adopt"]["batch_id"])) is None or not live.is_waiting:
             return "it is not pending"
-        mark = MARKED.search(live.comment)
-        if mark and unquote(mark[1]) != self._journal.notes.get(live.batch_id, {}).get("timetable"):
+        timetable = marked_timetable(live.comment)
+        if timetable and timetable != self._journal.notes.get(live.batch_id, {}).get("timetable"):
             raise RefusedError(
-                f"job {live.batch_id} is steered from {Path(unquote(mark[1])).parent.parent}; run cancel.sh there "
-                f"first, or if that is gone, take `{MARK}...` out of the job's comment"
+                f"job {live.batch_id} is steered from {Path(timetable).parent.parent}; run cancel.sh there first, or "
+                f"`watch --put-back` if it was taken in, or if that folder is gone, take `{MARK}...` out of the "
+                "job's comment"
             )
         own = self._journal.own_settings(live)
         if live.is_held and not (may_release and live.reason == "JobHeldUser"):
@@ -261,11 +230,6 @@ class Adoption:
             if waiting.get(name, set()).difference(job["after_ok"], job["after_any"]):
                 return f"it waits for job {name}, and the plan does not know that"
         return fitness.change_in(job, live, own, begin_s)
-
-    def _look(self, batch_ids: Iterable[str]) -> None:
-        """Read these jobs, and the journal."""
-        self._live = self._queue.live_jobs(batch_ids)
-        self._journal.read(self._live)
 
     def _is_raised(self, job: Job, live: LiveJob) -> bool:
         """Whether the job needs a longer limit than it has. It is slowed only on the plan's nodes."""
@@ -281,25 +245,3 @@ class Adoption:
             return ",".join(job["nodes"]), own.excluded
         others = self._queue.nodes_besides(set(job["candidates"]) | hosts(own.excluded))
         return own.required, ",".join(filter(None, (own.excluded, others)))
-
-    def _change(self, live: LiveJob, wanted: Settings) -> bool:
-        """Set those of a job's settings that differ. Returns False if it has started or ended in the meantime."""
-        now = Settings.of(live)
-        changed = [key for key in _SCONTROL_NAMES if getattr(wanted, key) != getattr(now, key)]
-        fields = {_SCONTROL_NAMES[key]: getattr(wanted, key) for key in changed}
-        if wanted.limit_s != now.limit_s:
-            fields["TimeLimit"] = minutes(wanted.limit_s)
-        if (begin_s := wanted.begin_s if wanted.begin_s > time.time() else 0) != now.begin_s:
-            fields["StartTime"] = f"uts{begin_s}" if begin_s else "now"
-        # Written again, a condition that has failed would count as met once Slurm forgets the job that it names.
-        if wanted.conditions != now.conditions and not any("(failed)" in each for each in wanted.conditions):
-            fields["Dependency"] = ",".join(wanted.conditions)
-        try:
-            if fields:
-                self._queue.update(live.batch_id, fields)
-        except RefusedError as error:
-            latest = self._queue.live_jobs([live.batch_id]).get(live.batch_id)
-            if latest is None or latest.state != live.state:
-                return False
-            raise RefusedError(f"job {live.batch_id} cannot be changed: {error}") from None
-        return True

@@ -1,8 +1,8 @@
 """The *journal* of steered jobs, by which an *adopted* job can always be put back as it was.
 
-A plan shares it with its replans. It has each steered job's own settings, and every value that a plan has given it, and
-it is written before the job is changed. So whenever a run stops, a value is either a plan's, and can be taken back, or
-else the user's own, and is kept.
+A plan shares it with its replans, and `watch` keeps one for the jobs that it takes in. It has each steered job's own
+settings, and every value that a plan has given it, and it is written before the job is changed. So whenever a run
+stops, a value is either a plan's, and can be taken back, or else the user's own, and is kept.
 
 `live` is the job as Slurm has it now. A *mark* in its comment names its timetable. Each job has a *note*, in a file
 named after its batch id:
@@ -14,6 +14,7 @@ named after its batch id:
 - "was_held": whether it was on hold when it was adopted.
 - "identity": what tells it from a later job with its batch id.
 - "timetable": the path in its mark.
+- "intake": only for a job that `watch` has taken in, what that must remember of it.
 """
 
 from __future__ import annotations
@@ -22,13 +23,24 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from .live_jobs import LiveJob
 from .prolog import MARK
-from .records import COMMON, Entry
+from .records import COMMON
 from .system import read_json, write_json
 
-MARKED = re.compile(rf"(?:^| ){MARK}(\S+)")
+_MARKED = re.compile(rf"(?:^| ){MARK}(\S+)")
+
+
+def with_mark(comment: str, timetable: Path) -> str:
+    """Return a job's own comment with the mark that names its timetable."""
+    return f"{comment} " * bool(comment) + MARK + quote(str(timetable))
+
+
+def marked_timetable(comment: str) -> str | None:
+    """Return the path that the mark in a comment names, or None if it has no mark."""
+    return unquote(mark[1]) if (mark := _MARKED.search(comment)) else None
 
 
 class Settings(NamedTuple):
@@ -65,23 +77,28 @@ class Journal:
             if batch_id not in live or live[batch_id].has_identity(note["identity"])
         }
 
-    def begin(self, entry: Entry, live: LiveJob) -> None:
-        """Write down a job's own and present settings, before a submission changes it."""
+    def begin(self, live: LiveJob, timetable: Path, planned_s: float = 0.0, **more: Any) -> None:
+        """Write down a job's own and present settings, and `more` keys of its note, before it is changed."""
         earlier = self.notes.get(live.batch_id)
         self.notes[live.batch_id] = {
             **(earlier or {"given": {name: [] for name in Settings._fields}, "was_held": live.is_held}),
             "identity": live.identity(),
-            "timetable": str(entry.timetable_path),
+            "timetable": str(timetable),
             "own": self.own_settings(live),
             "before": Settings.of(live) if earlier else None,
-            "order": entry.begin_s,
+            "order": planned_s,
+            **more,
         }
         self._save(live.batch_id)
 
     def update_own(self, live: LiveJob) -> None:
         """Write down what a steered job's user has changed, and keep what undoing a submission would need."""
-        self.notes[live.batch_id]["own"] = self.own_settings(live)
-        self._save(live.batch_id)
+        self.amend(live.batch_id, own=self.own_settings(live))
+
+    def amend(self, batch_id: str, **keys: Any) -> None:
+        """Replace some keys of a job's note."""
+        self.notes[batch_id].update(keys)
+        self._save(batch_id)
 
     def give(self, batch_id: str, **values: Any) -> None:
         """Write down values that a plan is about to give a job, by their names in `Settings`."""
@@ -94,6 +111,7 @@ class Journal:
     def forget(self, batch_id: str) -> None:
         """Delete the note on a job that has been put back."""
         (self._folder / f"{batch_id}.json").unlink()
+        del self.notes[batch_id]
 
     def own_settings(self, live: LiveJob) -> Settings:
         """Return the settings that the job would have without any plan, with what its user has changed since."""
@@ -107,7 +125,7 @@ class Journal:
             [each for each in now.conditions if each.replace("(failed)", "") not in added],
             own.required if hosts(now.required) in map(hosts, given["required"]) else now.required,
             own.excluded if hosts(now.excluded) in map(hosts, given["excluded"]) else now.excluded,
-            MARKED.sub("", now.comment),
+            _MARKED.sub("", now.comment),
             own.limit_s if now.limit_s in given["limit_s"] else now.limit_s,
         )
 

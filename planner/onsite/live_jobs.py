@@ -33,7 +33,8 @@ _FIELDS = (
     *("JobArrayID", "State", "StartTime", "EndTime", "NodeList", "SubmitTime", "UserID", "RestartCnt", "UserName"),
     *("Name", "Reason", "PriorityLong", "TimeLimit", "Deadline", "NumNodes", "tres-per-node", "tres-per-job"),
     *("tres-per-task", "Partition", "Feature", "Reservation", "MinCpus", "MinMemory"),
-    *("EligibleTime", "Dependency", "ReqNodes", "QOS", "Account", "Comment"),
+    *("EligibleTime", "Dependency", "ReqNodes", "QOS", "Account", "BatchFlag", "HetJobID", "OverSubscribe"),
+    *("NumTasks", "NTPerNode", "Command", "Comment"),
 )
 
 
@@ -77,6 +78,12 @@ class LiveJob(NamedTuple):
     required: str  # a host list, as is `excluded`
     qos: str
     account: str
+    batch_flag: str  # 0 for an interactive job
+    het_job_id: str  # of the heterogeneous job that it is part of
+    oversubscribe: str  # NO if it takes its nodes whole
+    tasks: str
+    tasks_per_node: str
+    command: str
     comment: str
     excluded: str
 
@@ -91,9 +98,19 @@ class LiveJob(NamedTuple):
         return self.state in (*_WAITING, *_RUNNING)
 
     @property
+    def has_nodes(self) -> bool:
+        """Whether it has started and not yet left its nodes."""
+        return self.state in _RUNNING
+
+    @property
     def is_held(self) -> bool:
         """Whether it is on hold. Slurm also takes the priority of a job that fits none of its nodes."""
         return self.priority == "0" and self.reason != "BadConstraints"
+
+    @property
+    def is_too_long(self) -> bool:
+        """Whether it waits because its time limit is above what it is allowed."""
+        return self.is_waiting and bool(_TOO_LONG.search(self.reason))
 
     @property
     def limit_s(self) -> float:
@@ -163,23 +180,26 @@ class AdoptingSlurm(Slurm):
     def live_jobs(self, batch_ids: Iterable[str]) -> dict[str, LiveJob]:
         """Return those of these jobs that the controller knows, by batch id. Each task of an array is a job."""
         wanted, found = set(batch_ids), {}
-        separator = f"|{secrets.token_hex(8)}|"  # which no name or comment can hold
-        layout = ",".join(f"{field}:{separator}" for field in _FIELDS)
         for some in in_chunks(sorted({batch_id.partition("_")[0] for batch_id in wanted})):
-            squeue = ["squeue", "--all", "--noheader", "--array", "--states=all", f"--jobs={','.join(some)}"]
             try:
-                cells = self._run(*squeue, f"--Format={layout}").split(separator)
-                excluded = dict(re.findall(r"^(\S+)\|(.*)$", self._run(*squeue, "--format=%i|%x"), re.M))
+                found.update(self.list_jobs(f"--jobs={','.join(some)}"))
             except RefusedError as error:
                 if "Invalid job id" not in str(error):
                     raise
-                continue
-            for first in range(0, len(cells) - 1, len(_FIELDS)):
-                batch_id, *others = cells[first : first + len(_FIELDS)]
-                if (batch_id := batch_id.strip()) in wanted and batch_id in excluded:
-                    *texts, comment = others  # a user may write None as a comment
-                    others = [*map(_or_empty, texts), comment * (comment != "(null)"), _or_empty(excluded[batch_id])]
-                    found[batch_id] = LiveJob(batch_id, *others)
+        return {batch_id: job for batch_id, job in found.items() if batch_id in wanted}
+
+    def list_jobs(self, *filters: str) -> dict[str, LiveJob]:
+        """Return all users' jobs that the controller knows, or those that pass squeue's `filters`, by batch id."""
+        squeue = ["squeue", "--all", "--noheader", "--array", "--states=all", *filters]
+        separator = cell_separator()
+        cells = self._run(*squeue, f"--Format={','.join(f'{field}:{separator}' for field in _FIELDS)}").split(separator)
+        excluded = dict(re.findall(r"^(\S+)\|(.*)$", self._run(*squeue, "--format=%i|%x"), re.M))
+        found = {}
+        for first in range(0, len(cells) - 1, len(_FIELDS)):
+            batch_id, *texts, comment = cells[first : first + len(_FIELDS)]
+            if (batch_id := batch_id.strip()) in excluded:
+                comment *= comment != "(null)"  # a user may write None as a comment
+                found[batch_id] = LiveJob(batch_id, *map(_or_empty, texts), comment, _or_empty(excluded[batch_id]))
         return found
 
     def update(self, batch_id: str, fields: Mapping[str, str]) -> None:
@@ -188,6 +208,10 @@ class AdoptingSlurm(Slurm):
 
     def longest_allowed_s(self, job: LiveJob) -> float:
         """Return the time limit to which a waiting job can be raised and still start. It is never below its own."""
+        return max(self.max_walltime_s(job), job.limit_s)
+
+    def max_walltime_s(self, job: LiveJob) -> float:
+        """Return the longest time limit that a job's partitions, QOS and account allow."""
         names = job.partitions.split(",")
         partitions = [each for each in self._partitions if each["PartitionName"] in names]
         limits_s = [limit_s(each.get("MaxTime", "")) for each in partitions]
@@ -206,7 +230,7 @@ class AdoptingSlurm(Slurm):
                 for record in (rf"QOS=(?:{qos})\(", association)
             )
             limits_s += [60 * int(each) for each in of_qos or of_association]  # a QOS overrides the association
-        return max(min(limits_s, default=math.inf), job.limit_s)
+        return min(limits_s, default=math.inf)
 
     def raise_limits(self, limits_s: Mapping[str, float]) -> dict[str, str]:
         """Raise these waiting jobs' time limits, and look at what Slurm made of that. Both dicts are by batch id.
@@ -222,7 +246,7 @@ class AdoptingSlurm(Slurm):
         for batch_id, job in self.live_jobs(limits_s).items():
             if job.limit_s < limits_s[batch_id]:
                 causes.setdefault(batch_id, f"it has got {job.time_limit}")
-            elif job.is_waiting and _TOO_LONG.search(job.reason):
+            elif job.is_too_long:
                 causes[batch_id] = f"it would wait for ever, with the reason {job.reason}"
         return causes
 
@@ -290,6 +314,11 @@ def note_adopted_runs(record: Record) -> None:
 def minutes(length_s: float) -> str:
     """Return a time limit as scontrol takes it."""
     return str(math.ceil(length_s / 60)) if length_s < math.inf else "UNLIMITED"
+
+
+def cell_separator() -> str:
+    """Return a separator of cells that no job's name or comment can hold."""
+    return f"|{secrets.token_hex(8)}|"
 
 
 def _or_empty(cell: str) -> str:

@@ -131,11 +131,11 @@ def read_plan(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold the folder's lock while the context lasts. Raises LockedError if another process has it."""
+def locked(folder: Path, *, waits: bool = False) -> Iterator[None]:
+    """Hold the folder's lock while the context lasts. Unless it `waits`, it raises LockedError if that is taken."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(file_lock(folder / ".lock", waits=False))
+            stack.enter_context(file_lock(folder / ".lock", waits=waits))
         except BlockingIOError:
             raise LockedError(f"another submit.sh or cancel.sh is at work in {folder}; wait for it") from None
         yield

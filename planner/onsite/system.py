@@ -72,13 +72,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_text(path: Path, text: str) -> None:
-    """Write a file atomically, so that a reader sees the old text or the new, never a part."""
+def write_text(path: Path, text: str, mode: int | None = None) -> None:
+    """Write a file atomically, so that a reader sees the old text or the new. `mode` overrides the umask."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     temporary.write_text(text, "utf-8")
+    if mode is not None:
+        temporary.chmod(mode)
     temporary.replace(path)
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any], mode: int | None = None) -> None:
     """Write a JSON file atomically, marked with the number of the format."""
-    write_text(path, json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=1) + "\n", mode)

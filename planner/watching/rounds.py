@@ -1,4 +1,4 @@
-"""`pulseplan.watch`: one round of checking a submitted plan, and replanning it if it has drifted.
+"""One round of checking a submitted plan, and replanning it if it has drifted.
 
 It keeps no state of its own. The plan in force is found from the submitted folders' records, and a submission that was
 cut short is undone or completed from those, so a round may be killed at any point.
@@ -13,15 +13,13 @@ import shutil
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import count
-from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pulseplan import arguments
 from pulseplan.data.campaigns import load
 from pulseplan.data.outputs.record import holds_edits
 from pulseplan.data.schedules import read_schedule
@@ -55,11 +53,12 @@ class Round:
     Attributes:
         outcome: "steady" if no new plan is called for, "proposed" if one was written, "applied" if it was also
             submitted, "no_plan" if no valid one was found, "ended" if the plan is over or cancelled, and "busy" if
-            another round is at work.
+            another round is at work. Without a schedule, "proposed" and "applied" are said of the `intake`.
         drift: A sentence for each way in which things have moved from the plan.
         folder: The folder of the new plan, if there is one.
         explanation: Why no valid plan was found, if none was.
         scripts: The new plan's submit scripts, one for each linked site.
+        intake: A sentence for each job that was taken in, given another start, left alone or put back.
     """
 
     outcome: Literal["steady", "proposed", "applied", "no_plan", "ended", "busy"]
@@ -67,75 +66,42 @@ class Round:
     folder: Path | None = None
     explanation: str | None = None
     scripts: tuple[Path, ...] = ()
+    intake: tuple[str, ...] = ()
 
 
-def watch(
+class Tolerances(NamedTuple):
+    """How far things may move from a plan before it is replanned."""
+
+    delay_s: float
+    price_change: float  # as a share of the prices still to come
+    air_change_k: float
+
+
+class Sources(NamedTuple):
+    """The arguments of `watch` that say where the present state comes from, and how it is to be read."""
+
+    signals: TableSource | Mapping[str, TableSource] | None
+    room: str | Path | None
+    room_command: str | None
+    shells: Mapping[str, str]
+    ours: Collection[str]
+    gpu_w: float | None
+
+
+def check_plan(
     campaign: Campaign,
     schedule: Schedule,
     submitted: str | Path,
-    *,
-    apply: bool = False,
-    signals: TableSource | Mapping[str, TableSource] | None = None,
-    room: str | Path | None = None,
-    room_command: str | None = None,
-    shells: Mapping[str, str] | None = None,
-    ours: Collection[str] = (),
-    gpu_w: float | None = None,
-    max_delay_s: float | None = None,
-    max_price_change: float = 0.1,
-    max_air_change_k: float = 2.0,
-    retries: int = 1,
-    time_limit: float | None = None,
-    iterations: int | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    sources: Sources,
+    most: Tolerances,
+    retries: int,
+    budget: Mapping[str, Any],
+    apply: bool,
 ) -> Round:
-    """Check a submitted plan once, and replan it if it has drifted.
-
-    Always give the first campaign, schedule and folder. The replans that have replaced them are found from there.
-
-    Args:
-        campaign: The campaign as it was first planned.
-        schedule: The schedule that was first submitted.
-        submitted: The folder from which it was submitted. New plans are written under `replans` in it.
-        apply: Whether to submit a new plan's difference, and not only write it.
-        signals: A table of new prices or other signals. With several sites, a dict of tables by site.
-        room: A table of the latest readings of the supply air's sensors.
-        room_command: A command that prints such a table, in place of `room`.
-        shells: For each site whose batch system is not on this machine, a command that runs `{command}` there, such as
-            `ssh login.north {command}`.
-        ours: The names of reservations that leave their nodes free for this campaign, besides those its jobs ask for.
-        gpu_w: What a GPU of another job draws. The default is as much as the hungriest app.
-        max_delay_s: How far a job may be off its plan. The default is two slots.
-        max_price_change: The share by which the prices still to come may change.
-        max_air_change_k: How far the supply air may be off.
-        retries: How often a failed job runs again before it is dropped.
-        time_limit: Seconds for a replan: 20 by default, and no limit if `iterations` is given.
-        iterations: A budget of iterations for a replan.
-        seed: The seed of a replan's search.
-        threads: The number of threads. The default is one for each available core.
-
-    Returns:
-        What the round found and did.
-
-    Raises:
-        InputError: If an argument is wrong, the folder was not submitted or is of another plan, or a command of the
-            batch system fails.
-    """
-    arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
-    arguments.check_budget(time_limit, iterations, seed, threads)
-    arguments.check_count("retries", retries, least=0)
-    max_delay_s = 2 * campaign.slot_s if max_delay_s is None else max_delay_s
-    for name, given in (("delay", max_delay_s), ("price change", max_price_change), ("air change", max_air_change_k)):
-        if not isinstance(given, Real) or not 0 <= given <= math.inf:
-            raise InputError(f"the largest {name} is {given!r}; give 0 or more")
-    if gpu_w is not None and not (isinstance(gpu_w, Real) and 0 <= gpu_w < math.inf):
-        raise InputError(f"a busy GPU's power is {gpu_w!r}; give watts, 0 or more")
-    if room is not None and room_command is not None:
-        raise InputError("there are both a file and a command for the room; keep one")
+    """Check the plan that was first submitted from a folder, or its latest replan. `budget` is that of a replan."""
     first = Submitted.read(submitted, *as_batch_jobs(campaign, schedule))
-    exports = Exports(campaign, first.path, shells or {})
-    with _refusals_as_input_errors(), ExitStack() as lock:
+    exports = Exports(campaign, first.path, sources.shells)
+    with ExitStack() as lock:
         exports.replans.mkdir(exist_ok=True)
         try:
             lock.enter_context(locked(exports.replans))
@@ -151,12 +117,12 @@ def watch(
         *earlier, latest = exports.succession()
         if earlier:
             campaign, schedule = load(latest.parent), read_schedule(latest.parent / "schedule.csv")
-        snapshot = _Snapshot(campaign, schedule, exports, as_list(ours), gpu_w)
+        snapshot = _Snapshot(campaign, schedule, exports, as_list(sources.ours), sources.gpu_w)
         if snapshot.has_ended:
             return Round("ended")
-        updated = snapshot.updated(signals, polling.supplies_c(campaign, room, room_command), max_air_change_k)
-        findings, afresh = snapshot.drift(updated, max_delay_s, max_price_change, max_air_change_k)
-        budget = {"time_limit": time_limit, "iterations": iterations, "seed": seed, "threads": threads}
+        supplies_c = polling.supplies_c(campaign, sources.room, sources.room_command)
+        updated = snapshot.updated(sources.signals, supplies_c, most.air_change_k)
+        findings, afresh = snapshot.drift(updated, *most)
         this_round = (
             snapshot.propose_replan(updated, findings, afresh, retries, budget) if findings else Round("steady")
         )
@@ -167,14 +133,6 @@ def watch(
             # Submit the jobs of the plan in force that were waiting for room in a queue.
             exports.submit_more()
         return this_round
-
-
-@contextmanager
-def _refusals_as_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except RefusedError as error:
-        raise InputError(str(error)) from None
 
 
 def _set_aside(proposal: Path) -> None:
