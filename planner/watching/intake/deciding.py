@@ -85,7 +85,7 @@ class Decider:
     def as_ended(self, job: TakenJob) -> EndedJob | None:
         """Return a job that has ended as one to learn from, or None if it has not run on the campaign's nodes."""
         live = job.live
-        if not (live.nodes and live.start.isdigit() and live.end.isdigit() and (place := self._pools.place_of(live))):
+        if not (live.start.isdigit() and live.end.isdigit() and (place := self._pools.place_of(live))):
             return None
         work_s = int(live.end) - int(live.start) - _lost_s(job, int(live.end))
         return EndedJob(_submission(job, place), max(work_s, 1.0), float(live.submit), float(live.end))

@@ -54,8 +54,8 @@ class Pools:
                 self._places[request] = self._possible_places(live)
             places = self._places[request]
         else:
-            hosts = set(hostlist.expand(live.nodes))
-            places = [each for each in self._sizes(live) if hosts <= self._names[each.pool]]
+            hosts = _hosts_of(live)
+            places = [each for each in self._sizes(live) if hosts and hosts <= self._names[each.pool]]
         return next((each for each in places if app is None or self._types[each.pool].name in self._apps[app]), None)
 
     def is_bound_to(self, live: LiveJob, pool: int) -> bool:
@@ -73,7 +73,7 @@ class Pools:
         for live in jobs:
             is_kept_back = live.is_held or live.dependency or live.begin_s or live.reason == "JobArrayTaskLimit"
             if live.has_nodes:
-                hosts = set(hostlist.expand(live.nodes))
+                hosts = _hosts_of(live)
                 places = [each._replace(nodes=len(hosts & self._names[each.pool])) for each in self._sizes(live)]
             elif live.is_waiting and (live.batch_id in postponed or not is_kept_back):
                 places = [place] if (place := self.place_of(live)) else []
@@ -112,3 +112,8 @@ class Pools:
             if min(node_type.gpus, 1) <= gpus <= node_type.gpus:
                 places.append(Place(pool, nodes, gpus))
         return places
+
+
+def _hosts_of(live: LiveJob) -> set[str]:
+    """Return the nodes that a job was given. One that is completing may have none left."""
+    return set(hostlist.expand(live.nodes)) if live.nodes else set()

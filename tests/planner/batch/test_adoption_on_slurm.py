@@ -385,12 +385,16 @@ def test_watch_postpones_and_slows_the_jobs_that_opt_in_and_puts_them_back(slurm
     short = as_nobody("--comment=pulseplan", "--hold", "--job-name=probe", "--time=10")
     array = as_nobody("--comment=it's pulseplan", "--begin=now+600", "--array=1-2")
     child = as_nobody("--comment=pulseplan", "--hold", f"--dependency=afterany:{short}")
-    waiting = (other, f"{array}_1", f"{array}_2", child)
-    before = [shown(slurm, each, "TimeLimit|Reason") for each in waiting]
-    assert pp.watch("campaign.toml", **options | {"apply": False}).outcome == "proposed"
-    assert [shown(slurm, each, "TimeLimit|Reason") for each in waiting] == before
 
-    cheap_s = cheap_in(8)
+    def queue():
+        waiting = (other, f"{array}_1", f"{array}_2", child)
+        return [(shown(slurm, each, "TimeLimit"), shown(slurm, each)["Priority"] == "0") for each in waiting]
+
+    before = queue()
+    assert pp.watch("campaign.toml", **options | {"apply": False}).outcome == "proposed"
+    assert queue() == before
+
+    cheap_s = cheap_in(12)
     pp.watch("campaign.toml", **options)
     assert shown(slurm, slow, "TimeLimit").items() >= {("begin", cheap_s), ("TimeLimit", "03:00:00")}
     wait_until(lambda: f"{slow} n" in log.read_text())
@@ -403,6 +407,6 @@ def test_watch_postpones_and_slows_the_jobs_that_opt_in_and_puts_them_back(slurm
     pp.watch("campaign.toml", **options)
     assert shown(slurm, child)["begin"] == cheap_s
     assert len(pp.watch("campaign.toml", submitted=state, put_back=True).intake) == 4
-    assert [shown(slurm, each, "TimeLimit|Reason") for each in waiting] == before
+    assert queue() == before
     wait_until(lambda: re.search(f"^{slow} .* -rgc", log.read_text(), re.M))
     assert shown(slurm, slow, "TimeLimit") == {"TimeLimit": "03:00:00", "begin": None, "Comment": "pulseplan=sim"}

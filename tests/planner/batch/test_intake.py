@@ -71,7 +71,7 @@ def test_the_decisions_are_the_policys_for_the_same_state(queue):
     queue.submit("1", held=True)
     # Of the others, only the one that runs on one GPU and the one that waits for nodes count.
     others = [{"tres-per-node": "gres:gpu:1"}, {}, {"held": True}, {"Dependency": "afterok:2"}, {"tres-per-node": ""}]
-    for batch_id, fields in enumerate(others, 2):
+    for batch_id, fields in enumerate([*others, {"State": "COMPLETING"}], 2):
         queue.submit(str(batch_id), Comment="", **fields)
     queue.start("2")
     check(job, 2.5)
