@@ -8,6 +8,7 @@ The solvers know nothing of this. The job gets an app of its own, which at every
 least one. Asking for a lower clock then means getting the least, in every solver and baseline.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -75,6 +76,11 @@ def with_least_clocks(campaign: Campaign) -> Campaign:
         app_of[job] = name
         apps.setdefault(name, held)
     return replace(campaign, apps=apps, jobs=replace(campaign.jobs, app=tuple(app_of)))
+
+
+def own_apps(campaign: Campaign) -> list[str]:
+    """Return the names of the campaign's apps, without those that `with_least_clocks` has added."""
+    return [name for name in campaign.apps if not re.search(r" from [\d./]+ MHz'*$", name)]
 
 
 def at_least_clocks(campaign: Campaign, schedule: Schedule) -> Schedule:

@@ -199,7 +199,8 @@ class AdoptingSlurm(Slurm):
             batch_id, *texts, comment = cells[first : first + len(_FIELDS)]
             if (batch_id := batch_id.strip()) in excluded:
                 comment *= comment != "(null)"  # a user may write None as a comment
-                found[batch_id] = LiveJob(batch_id, *map(_or_empty, texts), comment, _or_empty(excluded[batch_id]))
+                others = [*map(_or_empty, texts), comment, _or_empty(excluded[batch_id])]
+                found[batch_id] = LiveJob(batch_id, *others)
         return found
 
     def update(self, batch_id: str, fields: Mapping[str, str]) -> None:

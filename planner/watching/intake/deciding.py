@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pulseplan.data.traces.prediction import EndedJob, RuntimePredictor, Submission
 from pulseplan.models.campaign import Campaign
-from pulseplan.online.policy import Decision, OnlineJob, OnlinePolicy
+from pulseplan.online.policy import Decision, OnlineJob, OnlinePolicy, most_loss_s
 from pulseplan.onsite import prolog
 from pulseplan.onsite.journal import Settings, with_mark
 from pulseplan.onsite.live_jobs import AdoptingSlurm, LiveJob
@@ -135,9 +135,10 @@ class Decider:
         # A job whose own begin time is near counts as having arrived, so that it is not delayed for too long.
         arrived_s = min(job.progress.arrived_s or now_s, now_s) - self._origin_s
         longest_s = min(self._queue.max_walltime_s(live), site.max_walltime_s) if live.is_waiting else live.limit_s
-        max_loss_s = 0.0
-        if site.batch.prolog and job.own.limit_s < longest_s:
-            max_loss_s = 60 * ((longest_s - job.own.limit_s) // 60) if longest_s < math.inf else math.inf
+        longest_s -= longest_s % 60 if longest_s < math.inf else 0  # Slurm counts whole minutes
+        # The prolog slows a job only by as much as its limit was raised, which an unlimited one's cannot be.
+        can_be_slowed = site.batch.prolog and job.own.limit_s < math.inf
+        max_loss_s = most_loss_s(job.own.limit_s, longest_s) if can_be_slowed else 0.0
         asked = OnlineJob(_submission(job, place), app, *place, arrived_s, max_loss_s)
         if live.is_waiting:
             return asked

@@ -140,6 +140,7 @@ def test_watch_replan_and_audit_follow_adopted_jobs_and_never_cancel_one(slurm):
     set_partition(slurm, "DOWN")
     good, bad = submit(slurm, "--gres=gpu:2"), submit(slurm, "--gres=gpu:2", command="false")
     running, kept, dropped = (submit(slurm, "--gres=gpu:2", "--exclude=n1", command="sleep 300") for _ in range(3))
+    slurm("scontrol", "update", f"JobId={kept}", "Comment=pulseplan")  # it opts in, but is the plan's
     before = {each: shown(slurm, each) for each in (kept, dropped)}
     jobs = imported(slurm)
     jobs.loc[jobs["id"].isin([kept, dropped]), "release_s"] = HOUR_S
@@ -157,7 +158,7 @@ def test_watch_replan_and_audit_follow_adopted_jobs_and_never_cancel_one(slurm):
     look = pp.watch(campaign, schedule, "out", apply=True, iterations=1)
     assert look.outcome == "applied"
     assert f"job {bad} failed" in look.drift
-    assert pp.watch(campaign, schedule, "out", apply=True, iterations=1).outcome == "steady"
+    assert pp.watch(campaign, schedule, "out", apply=True, iterations=1, take_in="1h") == pp.Round("steady")
     rest = pp.load(look.folder), pp.read_schedule(look.folder / "schedule.csv")
     assert set(rest[0].jobs.ids) == {running, kept, dropped}
 

@@ -229,7 +229,7 @@ def test_a_look_that_is_killed_at_any_point_is_completed_or_put_back(queue, monk
 
 
 def test_run_times_come_from_sacct_and_from_the_work_of_slowed_jobs_and_nothing_piles_up(queue, monkeypatch):
-    queue.submit("1", held=True)
+    queue.submit("1", held=True, TimeLimit="UNLIMITED")
     with pytest.warns(pp.PulseplanWarning, match="give --history"):
         look(history=None)
     assert queue.shown("1")[0] == 0  # nothing is known of its run time

@@ -94,7 +94,8 @@ def test_watch_replans_on_drift_survives_kills_and_never_acts_twice(slurm, tmp_p
     watch("--apply", killed_at="scancel --quiet")  # as it undoes the first
     assert "0001/batch/submit.sh" in watch()  # finishes the undoing, which releases jobs too
     watch("--apply", killed_at="scontrol release")
-    assert "Nothing to replan" in watch("--apply")
+    printed = watch("--apply", "--take-in", "1h")
+    assert all(text in printed for text in ("Nothing to replan", "No job that has opted in"))
     [_, second] = succession(Path("batch"))
     entries = Record.read(second).jobs
     wait_until(lambda: entries["flaky"].status() == "0" and len(slurm.queue()) == 2)
