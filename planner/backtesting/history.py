@@ -12,7 +12,6 @@ from pulseplan.backtesting.as_run import check_size, place_as_run, pools_for
 from pulseplan.backtesting.log import notes_on_gaps, read_log
 from pulseplan.backtesting.period import CampaignSource
 from pulseplan.data.traces import options
-from pulseplan.data.traces.importing import DEFAULT_APP
 from pulseplan.data.traces.naming import unique_ids
 from pulseplan.data.traces.prediction.history import EndedJob, Submission, ended_jobs, submissions_of
 from pulseplan.data.traces.records import Source
@@ -20,10 +19,11 @@ from pulseplan.data.traces.values.energy import ENERGY_FIELDS
 from pulseplan.data.traces.widths import NodeSize
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.errors import InputError
 from pulseplan.models.jobs import TIME_LIMIT, Jobs
 from pulseplan.models.levers.usage import refuse_unsupported
 from pulseplan.models.occupancy import FROM_SLURM
+from pulseplan.online.apps import chosen_app
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ def load_history(
         raise InputError(
             f"a backtest saves energy, cost or carbon; make one of them the objective, not {empty.objective}"
         )
-    app = _chosen_app(empty, app)
+    app = chosen_app(empty, app)
     gap_notes = notes_on_gaps(runs)
     runs = runs.assign(arrival_s=runs["submit_s" if from_submission else "start_s"].clip(0))
     runs = runs.sort_values("arrival_s", kind="stable")
@@ -141,19 +141,6 @@ def _without_other_jobs(campaign: Campaign) -> Campaign:
         for site in campaign.cluster.sites
     )
     return replace(campaign, cluster=replace(campaign.cluster, sites=sites))
-
-
-def _chosen_app(campaign: Campaign, app: str | None) -> str:
-    """Return the app of all jobs: the given one, or else the campaign's only one, or else the usual default."""
-    if app is None and len(campaign.apps) != 1 and DEFAULT_APP not in campaign.apps:
-        raise InputError(f"a history does not tell the jobs' app; choose it with --app: {suggest('', campaign.apps)}")
-    if app is None:
-        app = DEFAULT_APP if DEFAULT_APP in campaign.apps else next(iter(campaign.apps))
-    if app not in campaign.apps:
-        raise InputError(f"--app: {app!r} is not an app of this campaign; {suggest(app, campaign.apps)}")
-    if not pools_for(campaign, app):
-        raise InputError(f"--app: no rack has a node type on which {app!r} runs; choose another app")
-    return app
 
 
 def _from_time_zero(runs: pd.DataFrame) -> pd.DataFrame:

@@ -175,7 +175,7 @@ def _lost_s(job: TakenJob, until_s: float) -> float:
     If it has not, the job has lost less, and so ends sooner than the policy expects.
     """
     timetable, lost_s, start_s = job.timetable(), job.progress.lost_s, int(job.live.start)
-    from_s = job.progress.counted_s or start_s
+    from_s = max(job.progress.counted_s or 0, start_s)
     if timetable is None or until_s <= from_s:
         return lost_s
     running = prolog.Job("", start_s, start_s + job.live.limit_s, is_here_first=True)

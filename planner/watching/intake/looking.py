@@ -10,12 +10,10 @@ import time
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pulseplan.data.campaigns.loading import build_without_jobs, checked_settings, read_settings, read_signal_files
-from pulseplan.data.campaigns.times import start_in_utc
 from pulseplan.data.files import check_writable
 from pulseplan.data.traces.options import Duration, parse_duration_s
 from pulseplan.models.campaign import Campaign
@@ -23,20 +21,20 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.held_rates import known_until_s
 from pulseplan.models.tariffs import rate_weights
 from pulseplan.online.apps import chosen_app
+from pulseplan.online.outlook import DAY_S
 from pulseplan.onsite.journal import Settings
-from pulseplan.onsite.live_jobs import AdoptingSlurm, minutes
+from pulseplan.onsite.live_jobs import AdoptingSlurm, LiveJob, minutes
 from pulseplan.onsite.records import PLAN, LockedError, locked
 from pulseplan.onsite.system import RefusedError
 from pulseplan.tracking.outcomes import TableSource
 from pulseplan.tracking.own_jobs import submitted_ids
-from pulseplan.tracking.updates import with_signals
 from pulseplan.watching.intake.deciding import Decider, LeaveAlone, Steer
 from pulseplan.watching.intake.ended_jobs import EndedJobs
 from pulseplan.watching.intake.folder import INTAKE, IntakeFolder, TakenJob, make_passable
+from pulseplan.watching.intake.loading import present_campaign
 from pulseplan.watching.intake.opting_in import may_be_taken_in
 
-_DAY_S = 86_400
-_LONGEST_DELAY_S = 14 * _DAY_S
+_LONGEST_DELAY_S = 14 * DAY_S
 _MOST_NEW = 200  # jobs that one look takes in, so that a large array does not flood Slurm's controller with changes
 
 
@@ -61,10 +59,10 @@ def take_in(campaign: Campaign | str | Path, submitted: Path, options: IntakeOpt
 
     Returns None if another look is at work.
     """
-    campaign = _present_campaign(campaign, options.signals)
+    campaign = present_campaign(campaign, options.signals)
     app, path, queue = chosen_app(campaign, options.app), submitted.resolve() / INTAKE, AdoptingSlurm()
-    decider = Decider(campaign, queue, options.max_delay_s, app, time.time())
     ended, folder = EndedJobs(path, options.history, campaign.timezone), IntakeFolder(path, queue)
+    decider = Decider(campaign, queue, options.max_delay_s, app, time.time())
     with ExitStack() as lock:
         if apply:
             check_writable(path)
@@ -79,11 +77,8 @@ def take_in(campaign: Campaign | str | Path, submitted: Path, options: IntakeOpt
             if not job.live.is_in_queue and (run := decider.as_ended(job)):
                 ended.add(job.live.batch_id, run)
         jobs = [job for job in noted if job.live.is_in_queue]
-        plans = [plan.parent for pattern in (PLAN, f"*/{PLAN}") for plan in submitted.glob(pattern)]
-        known = {*(job.live.batch_id for job in jobs), *submitted_ids(plans)}
-        new = [live for live in listed.values() if live.batch_id not in known and may_be_taken_in(live)]
-        new.sort(key=lambda live: (bool(live.dependency), live.begin_s or float("inf"), int(live.submit)))
-        steps = decider.steps([*jobs, *map(folder.new_job, new[:_MOST_NEW])], listed.values(), ended)
+        new = map(folder.new_job, _newcomers(listed.values(), jobs, submitted))
+        steps = decider.steps([*jobs, *new], listed.values(), ended)
         _warn_of_inputs(campaign, path, steps)
         if apply:
             ended.save()
@@ -106,32 +101,12 @@ def put_back(submitted: Path) -> list[str]:
     return [f"{_name(job)} is put back{', on hold' * (job.live.batch_id in is_held)}" for job in jobs]
 
 
-def _present_campaign(
-    given: Campaign | str | Path, signals: TableSource | Mapping[str, TableSource] | None
-) -> Campaign:
-    """Return the campaign with the new signals. A file is read without its jobs, and needs no start or horizon."""
-    campaign = given if isinstance(given, Campaign) else _load(given)
-    if campaign.start.timestamp() > time.time():
-        raise InputError(
-            f"the campaign or its signals begin at {campaign.start:%FT%TZ}; to take in jobs, they must have begun"
-        )
-    return campaign if signals is None else with_signals(campaign, signals, campaign.timezone)
-
-
-def _load(path: str | Path) -> Campaign:
-    """Read a campaign file with a start at which its signals have begun: its own, if that is so and has passed."""
-    keys, origin = read_settings(path)
-    midnight = datetime.fromtimestamp(time.time() // _DAY_S * _DAY_S, UTC)
-    settings = checked_settings({"start": midnight} | keys, origin)
-    own_s = start_in_utc(settings, origin).timestamp()
-    firsts_s = [own_s + signal.times_s[0] for site in read_signal_files(settings, origin) for signal in site.values()]
-    start_s = max([own_s if own_s <= time.time() else midnight.timestamp(), *firsts_s])
-    start = datetime.fromtimestamp(start_s, UTC)
-    if settings.start.tzinfo and not settings.timezone:  # its offset is the zone in which times are shown
-        start = start.astimezone(settings.start.tzinfo)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*before the horizon", PulseplanWarning)  # which means nothing here
-        return build_without_jobs(keys | {"start": start, "horizon_s": settings.slot_s}, origin)
+def _newcomers(listed: Iterable[LiveJob], taken: Iterable[TakenJob], submitted: Path) -> list[LiveJob]:
+    """Return the jobs to take in now, but none of a plan in the folder. Those that Slurm would start soonest come first."""
+    plans = [plan.parent for pattern in (PLAN, f"*/{PLAN}") for plan in submitted.glob(pattern)]
+    known = {*(job.live.batch_id for job in taken), *submitted_ids(plans)}
+    new = [live for live in listed if live.batch_id not in known and may_be_taken_in(live)]
+    return sorted(new, key=lambda live: (live.is_held, live.begin_s, int(live.submit)))[:_MOST_NEW]
 
 
 def _warn_of_inputs(campaign: Campaign, folder: Path, steps: Iterable[Steer | LeaveAlone]) -> None:
@@ -143,11 +118,9 @@ def _warn_of_inputs(campaign: Campaign, folder: Path, steps: Iterable[Steer | Le
                 message = f"{name} of {site.name} ended {age_s / 3600:,.0f} h ago, so it is only forecast; add new rows"
                 warnings.warn(message, PulseplanWarning, stacklevel=2)
     if any(step.timetable and int(step.job.live.uid) not in (0, os.getuid()) for step in steered):
-        closed = [
-            each for each in (folder, *folder.parents) if each.exists() and not each.stat().st_mode & stat.S_IXOTH
-        ]
-        if closed:
-            message = f"{closed[0]}: not every user may enter it, and the jobs of those who may not keep their clocks"
+        existing = filter(Path.exists, (folder, *folder.parents))
+        if closed := next((each for each in existing if not each.stat().st_mode & stat.S_IXOTH), None):
+            message = f"{closed}: a job is slowed only if its user may enter this folder, and not everyone may"
             warnings.warn(message, PulseplanWarning, stacklevel=2)
 
 
