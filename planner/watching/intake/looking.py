@@ -102,7 +102,7 @@ def put_back(submitted: Path) -> list[str]:
 
 
 def _newcomers(listed: Iterable[LiveJob], taken: Iterable[TakenJob], submitted: Path) -> list[LiveJob]:
-    """Return the jobs to take in now, but none of a plan in the folder. Those that Slurm would start soonest come first."""
+    """Return the jobs to take in now, but none of a plan in the folder. Those that may start soonest come first."""
     plans = [plan.parent for pattern in (PLAN, f"*/{PLAN}") for plan in submitted.glob(pattern)]
     known = {*(job.live.batch_id for job in taken), *submitted_ids(plans)}
     new = [live for live in listed if live.batch_id not in known and may_be_taken_in(live)]
