@@ -153,8 +153,8 @@ class OnlinePolicy:
             return 0.0
         if prediction.runtime.quantile_s(_SHORT_CHANCE) < _SHORT_S:
             return 0.0
-        # The wider a job is, the longer the batch system takes to gather its nodes. One of half the pool never waits.
-        width_share = job.nodes / len(self._pools[job.pool][1])
+        # The wider a job is, the longer the batch system takes to gather its nodes. One of over half never waits.
+        width_share = (job.nodes - 1) / len(self._pools[job.pool][1])
         return max(job.arrived_s + _WAIT_SHARE * (1 - 2 * width_share) * self._max_delay_s - now_s, 0.0)
 
     def _timing_problem(
