@@ -35,7 +35,7 @@ _WAIT_SHARE = 0.7  # of the allowed delay; the rest is kept for the queue
 _SHORT_S, _SHORT_CHANCE = 900.0, 0.8  # a job that ends within this time with this chance is never postponed
 # The price of a second of delay, as a share of the typical cost of a second's work, by the load of the job's pool.
 # A load above 1 means that jobs are waiting for nodes.
-_LOADS, _DELAY_PRICES = (1.0, 1.2, 1.6), (0.005, 0.15, 0.6)
+_LOADS, _DELAY_PRICES = (1.0, 1.2, 1.6), (0.005, 0.4, 1.2)
 _ROUNDING = 1e-9
 _CAP_PRICE = 20.0  # of a watt above a node's share of the cap, as a multiple of the typical price
 

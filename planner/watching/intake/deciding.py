@@ -64,21 +64,20 @@ class Decider:
     def steps(self, jobs: Iterable[TakenJob], listed: Iterable[LiveJob], ended: EndedJobs) -> list[Steer | LeaveAlone]:
         """Return what is to be done to the jobs that are taken in. `listed` has all users' jobs."""
         steps: list[Steer | LeaveAlone] = []
-        questions, postponed = [], set()
+        questions = []
         for job in jobs:
             # A job in any other state is on its way to one of these, or out of the queue.
             if job.progress.is_left_alone or job.live.state not in ("PENDING", "RUNNING"):
                 continue
             found = self._examine(job)
             if isinstance(found, _Question):
-                postponed.add(job.live.batch_id)
                 questions += [found] if self._is_due(found.job) else []
             elif found:
                 steps.append(found)
         if questions:
             ended.fill(self._predictor, self._origin_s, self._now_s)
             asked = [self._online_job(each) for each in questions]
-            decisions = self._policy.decide(self._now_s - self._origin_s, asked, self._pools.demand(listed, postponed))
+            decisions = self._policy.decide(self._now_s - self._origin_s, asked, self._pools.demand(listed))
             steps += map(self._carrying_out, questions, decisions)
         return steps
 

@@ -3,7 +3,7 @@
 `live` is a job as Slurm has it now. A pool is known by its index among the cluster's pools.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -64,8 +64,8 @@ class Pools:
         others = [name for name, node in records.items() if not needs_gpus or "gpu" in node.get("Gres", "")]
         return not self._usable(set(others) - self._names[pool], live)
 
-    def demand(self, jobs: Iterable[LiveJob], postponed: Collection[str]) -> Floats:
-        """Return, by pool, the nodes that these jobs hold, or ask for if they may start or are among the `postponed`.
+    def demand(self, jobs: Iterable[LiveJob]) -> Floats:
+        """Return, by pool, the nodes that these jobs hold, or ask for if they may start.
 
         A job that takes some of a node's GPUs counts as that share of it.
         """
@@ -75,7 +75,7 @@ class Pools:
             if live.has_nodes:
                 hosts = _hosts_of(live)
                 places = [each._replace(nodes=len(hosts & self._names[each.pool])) for each in self._sizes(live)]
-            elif live.is_waiting and (live.batch_id in postponed or not is_kept_back):
+            elif live.is_waiting and not is_kept_back:
                 places = [place] if (place := self.place_of(live)) else []
             else:
                 continue
