@@ -108,35 +108,27 @@ def run_backtest(
     for note in warned:
         warnings.warn(f"{history.path}: {note}", PulseplanWarning, stacklevel=3)
 
-    def run_of(pulses: pd.DataFrame) -> Run:
-        return metering.scaled(charged(campaign, pulses))
-
     def online_at(setting: Setting) -> Run:
         varied, chosen = history.with_max_delay(setting.allowed_delay_s), opted_in(history, setting.opt_in, seed)
-        return run_of(run_online(varied, chosen, progress=progress))
-
-    def fixed_at(clock_mhz: float) -> tuple[float, Run]:
-        progress(Progress(f"a fixed clock of {clock_mhz:g} MHz"))
-        return clock_mhz, run_of(run_fixed_clock(history, ~history.is_under_way, clock_mhz))
+        return metering.scaled(charged(campaign, run_online(varied, chosen, progress=progress)))
 
     own = Setting(history.max_delay_s, 1.0)
     with hindsight_meanwhile(history, iterations, seed, progress) as wait_for_hindsight:
-        # Of equally good clocks the highest wins, which delays least.
-        clock_mhz, fixed = min(
-            map(fixed_at, campaign.clocks_mhz[::-1]), key=lambda each: each[1].values(campaign).sum()
-        )
+        clock_mhz, fixed = _best_fixed_clock(history, metering, progress)
         online = {setting: online_at(setting) for setting in dict.fromkeys([own, *(each for _, each in sweeps)])}
         hindsight = wait_for_hindsight()
-    # A job that was suspended ended later than its pulse does.
-    runs = {"as_run": metering.scaled(modelled)._replace(end_s=history.real_end_s), "fixed_clock": fixed}
-    runs |= {"online": online[own]} | ({} if hindsight.pulses is None else {"hindsight": run_of(hindsight.pulses)})
+    as_run = metering.scaled(modelled)._replace(end_s=history.real_end_s)  # a suspended job ended after its pulse does
+    runs = {"as_run": as_run, "fixed_clock": fixed, "online": online[own]}
+    if hindsight.pulses is not None:
+        runs["hindsight"] = metering.scaled(charged(campaign, hindsight.pulses))
+
     period = covering(campaign, max(run.end_s.max() for run in runs.values()))
     rows = {name: row_of(history, run, period) for name, run in runs.items()}
     rows["fixed_clock"] = replace(rows["fixed_clock"], clock_mhz=clock_mhz)
-    notes = [describe_error(metering.error), *assumptions_of(history, period)]
     if "hindsight" in rows:
         on_time = min(row.value for row in rows.values() if not row.late_jobs)
         rows["hindsight"] = replace(rows["hindsight"], lower_bound=lower_bound(campaign, hindsight, metering, on_time))
+    notes = [describe_error(metering.error), *assumptions_of(history, period)]
     notes += notes_on_hindsight(campaign, rows.get("hindsight"), hindsight.explanation)
     return Backtest(
         campaign=period,
@@ -144,8 +136,8 @@ def run_backtest(
         max_delay_s=history.max_delay_s,
         from_submission=history.from_submission,
         rows=rows,
-        pulses=runs["online"].pulses,
-        jobs=_jobs_table(history, runs["as_run"], runs["online"]),
+        pulses=online[own].pulses,
+        jobs=_jobs_table(history, as_run, online[own]),
         sweep=_sweep_table(history, sweeps, online, rows["as_run"].value, period, seed),
         model_error=metering.error,
         assumptions=(*notes, *warned),
@@ -153,6 +145,15 @@ def run_backtest(
         iterations=iterations,
         seed=int(seed),
     )
+
+
+def _best_fixed_clock(history: History, metering: Metering, progress: ProgressCallback) -> tuple[float, Run]:
+    """Return the clock with the least value, however many jobs it leaves late, and its run. The higher wins a tie."""
+    campaign, runs = history.campaign, {}
+    for clock_mhz in reversed(campaign.clocks_mhz):
+        progress(Progress(f"a fixed clock of {clock_mhz:g} MHz"))
+        runs[clock_mhz] = metering.scaled(charged(campaign, run_fixed_clock(history, ~history.is_under_way, clock_mhz)))
+    return min(runs.items(), key=lambda each: each[1].values(campaign).sum())
 
 
 def _jobs_table(history: History, as_run: Run, online: Run) -> pd.DataFrame:

@@ -85,9 +85,9 @@ def notes_on_gaps(runs: pd.DataFrame) -> list[str]:
     starts_s, ends_s = runs["start_s"].to_numpy(), runs["end_s"].to_numpy()
     gaps_s = starts_s[1:] - np.maximum.accumulate(ends_s)[:-1]
     gaps = [
-        f"{duration(gaps_s[at])} between {name_rows(runs.iloc[[ends_s[: at + 1].argmax()]])} and "
+        f"{duration(gaps_s[at])} between {name_rows(runs.iloc[[int(ends_s[: at + 1].argmax())]])} and "
         f"{name_rows(runs.iloc[[at + 1]])}"
-        for at in np.flatnonzero(gaps_s >= _LEAST_GAP_S)
+        for at in np.flatnonzero(gaps_s >= _LEAST_GAP_S).tolist()
     ]
     note = f"The history has {counted(len(gaps), 'gap')}, in which the cluster counts as free: {first_few(gaps, 3)}."
     return [note] if gaps else []

@@ -42,7 +42,7 @@ def opted_in(history: History, share: float, seed: int) -> Bools:
     ]
     order = sorted(set(owners), key=lambda owner: sha256(repr((int(seed), owner)).encode()).digest())
     chosen = set(order[: math.floor(share * len(order) + 0.5)])
-    return np.array([owner in chosen for owner in owners]) & ~history.is_under_way
+    return np.where(history.is_under_way, False, [owner in chosen for owner in owners])
 
 
 def _items(given: str | Sequence[float | str] | None) -> Iterator[float | str]:

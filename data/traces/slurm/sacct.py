@@ -51,7 +51,7 @@ def read_sacct(table: Table, source: Source) -> Trace:
     limit = next((name for name in fields.LIMITS if name in table), None)
     end = next(iter(_columns(jobs, source, "end", "end")), None)
     ids = texts("id", *fields.IDS)
-    gpus = _first_known(jobs, counts("gpus") or _gpus(jobs))
+    gpus = _first_known(jobs, counts("gpus") if "gpus" in source.mapping else _gpus(jobs))
     _warn_of_losses(jobs, ids, gpus, ran=runtime_s > 0)
     # A requeued job starts again under its id. Without a start, only the run time tells its runs apart.
     # The field "" is one that --map cannot name, so the cluster always comes from sacct's own column.

@@ -72,6 +72,7 @@ def test_shared_nodes_and_two_sites_are_charged_as_replay_does(read):
     history = read((1, 7, one), (2, 3, one), (2, 8, two), (2, 3, {"AllocTRES": "cpu=4"}), nodes=1, more=other)
     assert history.as_run["nodes"].tolist() == ["n1", "n1", "f1"]
     assert history.warnings == ("1 job without GPUs, left out: row 5 (job 4).",)
+    assert len(read((1, 2, one), (2, 3, {"AllocTRES": "cpu=4"}), map=["gpus="]).campaign.jobs) == 2
     replay = pp.replay(history.campaign, pp.Schedule.from_frame(history.as_run))
     row, _ = as_run(history)
     assert (replay.valid, row.value) == (True, pytest.approx(replay.value))
