@@ -82,7 +82,7 @@ class Backtest(BacktestFigures):
     def _with_timestamps(self) -> pd.DataFrame:
         start = pd.Timestamp(self.campaign.start)
         names = ("real_start", "real_end", "start", "end")
-        return self.jobs.assign(
+        return self.jobs.round(6).assign(
             **{name: start + pd.to_timedelta(self.jobs[f"{name}_s"].round(), "s") for name in names}
         )
 
