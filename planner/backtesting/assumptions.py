@@ -28,6 +28,10 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
         yield "The nodes on which jobs ran are not read: each is put on the first site and node type that had room."
     if (period.jobs.gpus_per_node < period.cluster.nodes.gpus.max()).any():
         yield "Jobs that take a part of a node share it wherever their GPUs fit."
+    yield (
+        "The queue is first come, first served, with backfilling, and a postponed job keeps its place in it. The site "
+        "has installed the prolog that sets clocks, and lets time limits be raised."
+    )
     if period.objective == "cost":
         yield f"The online run learns the next day's prices at {PUBLISHED_BY:%H:%M}, as from a day-ahead market."
     for site in period.cluster.sites:
