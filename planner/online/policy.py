@@ -35,7 +35,7 @@ _WAIT_SHARE = 0.7  # of the allowed delay; the rest is kept for the queue
 _SHORT_S, _SHORT_CHANCE = 900.0, 0.8  # a job that ends within this time with this chance is never postponed
 # The price of a second of delay, as a share of the typical cost of a second's work, by the load of the job's pool.
 # A load above 1 means that jobs are waiting for nodes.
-_LOADS, _DELAY_PRICES = (1.0, 1.2, 1.6), (0.005, 0.15, 0.6)
+_LOADS, _DELAY_PRICES = (1.0, 1.2, 1.6), (0.005, 0.4, 1.2)
 _ROUNDING = 1e-9
 _CAP_PRICE = 20.0  # of a watt above a node's share of the cap, as a multiple of the typical price
 
@@ -153,8 +153,8 @@ class OnlinePolicy:
             return 0.0
         if prediction.runtime.quantile_s(_SHORT_CHANCE) < _SHORT_S:
             return 0.0
-        # The wider a job is, the longer the batch system takes to gather its nodes. One of half the pool never waits.
-        width_share = job.nodes / len(self._pools[job.pool][1])
+        # The wider a job is, the longer the batch system takes to gather its nodes. One of over half never waits.
+        width_share = (job.nodes - 1) / len(self._pools[job.pool][1])
         return max(job.arrived_s + _WAIT_SHARE * (1 - 2 * width_share) * self._max_delay_s - now_s, 0.0)
 
     def _timing_problem(
