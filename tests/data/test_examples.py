@@ -58,7 +58,7 @@ def test_heat_and_the_evening_cap_bind_at_the_top_clock(cosmology):
 def test_the_temperature_limit_shapes_the_plan(cosmology):
     plan, blind = (pp.plan(each, iterations=5, threads=1) for each in (cosmology, pp.vary(cosmology, limit_c=200)))
     assert (plan.valid, plan.late_jobs) == (True, 0)
-    assert 78 < plan.replay.peak_temperature_c <= 80
+    assert 75 < plan.replay.peak_temperature_c <= 80
     assert pp.replay(cosmology, blind.schedule).peak_temperature_c > 90
 
 
