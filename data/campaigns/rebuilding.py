@@ -97,12 +97,12 @@ def _write_tables(settings: Keys, tables: Mapping[str, pd.DataFrame], changes: l
     settings["jobs"] = written(settings["jobs"], tables[settings["jobs"]])
     for name, site in settings["sites"].items():
         own = {key: tables[site[key]] for key in _SITE_TABLES if key in site}
-        for key in own["signals"].columns.intersection(_SITE_CONSTANTS):
+        for key in own["signals"].columns.intersection(list(_SITE_CONSTANTS)):
             column = own["signals"][key]
             if column.nunique() == 1 or any(key in _changed(change, "sites", name) for change in changes):
                 site[key] = float(column.iloc[0])
                 own["signals"] = own["signals"].drop(columns=key)
-        if own["signals"].columns.intersection(SIGNALS).empty:
+        if own["signals"].columns.intersection(list(SIGNALS)).empty:
             del own["signals"], site["signals"]
         site |= {key: written(site[key], table) for key, table in own.items()}
 

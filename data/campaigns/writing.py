@@ -72,7 +72,7 @@ def campaign_contents(campaign: Campaign) -> tuple[dict[str, Any], dict[str, pd.
     if campaign.min_pulse_s:
         settings |= {"pulses": False} if campaign.min_pulse_s == math.inf else {"min_pulse_s": campaign.min_pulse_s}
     settings |= {"node_types": types, "apps": {app: curves for app, curves in apps.items() if curves}}
-    sites, tables = {}, {}
+    sites, tables = {}, dict[str, pd.DataFrame]()
     for index, site in enumerate(cluster.sites):
         sites[site.name], site_tables = _site_contents(campaign, index, types)
         tables |= site_tables
