@@ -4,6 +4,7 @@ A *row* is one way to run the history's jobs. A job's *delay* is its finish less
 that passes the allowed delay. A *saving* is the objective's value as it ran, less that of the online run.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -38,6 +39,9 @@ class Row:
         facility: What the whole facility drew: the jobs, idle nodes and cooling.
         clock_mhz: For `fixed_clock`, the clock.
         lower_bound: For `hindsight`, a value that no plan without late jobs can beat.
+        above_cap_s: For how long a site is above its power cap at the modelled watts, summed over the sites. It is 0
+            without a cap.
+        max_above_cap_w: The most by which a site is above its cap.
     """
 
     value: float
@@ -49,6 +53,8 @@ class Row:
     facility: Totals
     clock_mhz: float | None = None
     lower_bound: float | None = None
+    above_cap_s: float = 0.0
+    max_above_cap_w: float = 0.0
 
 
 class ModelError(NamedTuple):
@@ -105,6 +111,11 @@ class BacktestFigures:
             row: The name of the row.
         """
         return self.rows["as_run"].value - self.rows[row].value
+
+    @property
+    def has_cap(self) -> bool:
+        """Whether a site has a power cap."""
+        return any(site.power_cap_w.values.min() < math.inf for site in self.campaign.cluster.sites)
 
     @property
     def clock_saving(self) -> float:

@@ -20,8 +20,9 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.objective import FIGURE_OF
 from pulseplan.models.replay.accounting import MEASURES, charge_stays
 from pulseplan.models.replay.levers.plant import read_plant
-from pulseplan.models.replay.load import site_loads
+from pulseplan.models.replay.load import SiteLoad, site_loads
 from pulseplan.models.replay.progress import PowerDraw
+from pulseplan.models.replay.ranges import Ranges
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
 
@@ -38,12 +39,14 @@ class Charges(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One way to run a history: its pulses, and each job's charges, start and finish."""
+    """One way to run a history: its pulses, each job's charges, start and finish, and its excess as in a `Row`."""
 
     pulses: pd.DataFrame
     charges: Charges
     start_s: Floats
     end_s: Floats
+    above_cap_s: float
+    max_above_cap_w: float
 
     def values(self, campaign: Campaign) -> Floats:
         """Return what each job adds to the campaign's objective."""
@@ -61,7 +64,11 @@ def charged(campaign: Campaign, pulses: pd.DataFrame) -> Run:
     nodes, count = campaign.cluster.nodes, len(campaign.jobs)
     figures, shares_node = np.zeros((3, count, len(MEASURES))), np.zeros(count, np.bool_)
     plant = read_plant(campaign, Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS))))
+    above_cap_s = max_above_cap_w = 0.0
     for load in site_loads(campaign, _draws(campaign, pulses), plant):
+        excess_w = _excess_w(campaign, load)
+        above_cap_s += float(np.diff(load.events_s)[excess_w > TOLERANCE].sum())
+        max_above_cap_w = float(excess_w[excess_w > TOLERANCE].max(initial=max_above_cap_w))
         stays = load.stays
         if not len(stays.job):
             continue
@@ -79,7 +86,8 @@ def charged(campaign: Campaign, pulses: pd.DataFrame) -> Run:
         shares_node[stays.job[has_company & (stays.gpus < nodes.gpus[stays.node])]] = True
     times = pulses.groupby("job").agg({"start_s": "min", "end_s": "max"}).loc[list(campaign.jobs.ids)]
     charges = Charges(figures[0], figures[1], figures[2], shares_node)
-    return Run(pulses, charges, times["start_s"].to_numpy(np.float64), times["end_s"].to_numpy(np.float64))
+    start_s, end_s = times.to_numpy(np.float64).T
+    return Run(pulses, charges, start_s, end_s, above_cap_s, max_above_cap_w)
 
 
 def row_of(history: History, run: Run, period: Campaign) -> Row:
@@ -94,12 +102,21 @@ def row_of(history: History, run: Run, period: Campaign) -> Row:
         max_delay_s=float(delays_s.max()),
         jobs=Totals(*run.charges.drawn.sum(axis=0).tolist()),
         facility=Totals(*facility.tolist()),
+        above_cap_s=run.above_cap_s,
+        max_above_cap_w=run.max_above_cap_w,
     )
 
 
 def are_late(history: History, run: Run) -> Bools:
     """Mark the jobs whose delay passes the allowed one."""
     return run.end_s > history.campaign.jobs.deadline_s + TOLERANCE
+
+
+def _excess_w(campaign: Campaign, load: SiteLoad) -> Floats:
+    """Return a site's power less its cap, in each interval."""
+    stretches = load.stretches
+    nodes_w = Ranges(stretches.first, stretches.end, len(load.slot)).spread_sum(stretches.job_w + stretches.idle_w)
+    return nodes_w + load.per_interval(load.background.total_w - load.site.power_cap_w.at(campaign.slot_starts_s))
 
 
 def _draws(campaign: Campaign, pulses: pd.DataFrame) -> list[PowerDraw]:

@@ -66,16 +66,18 @@ def check_size(campaign: Campaign, app: str, runs: pd.DataFrame, path: Path) -> 
 
 
 def place_as_run(campaign: Campaign, app: str, runs: pd.DataFrame) -> pd.DataFrame:
-    """Return a pulse for each job, in the order of `runs`, with the `speed` of its top clock.
+    """Return a pulse for each job, in the order of `runs`, with its `node_type` and the `speed` of its top clock.
 
     Each job takes the fullest nodes that have room, in the first pool that has enough of them. The real nodes may have
-    been others, so that a job finds no room here. It then overfills the emptiest ones.
+    been others, so that a job finds no room here. It then overfills the emptiest ones, and is marked in
+    `overfills`.
     """
     cluster, pools = campaign.cluster, pools_for(campaign, app)
     free, running = cluster.nodes.gpus.copy(), list[tuple[float, int]]()
     widths, gpus = runs["nodes"].tolist(), runs["gpus_per_node"].tolist()
     starts_s, ends_s = runs["start_s"].to_numpy(), (runs["start_s"] + runs["runtime_s"]).to_numpy().round(6)
     taken: dict[int, Ints] = {}
+    overfills = np.zeros(len(runs), np.bool_)
     for job in np.argsort(starts_s, kind="stable").tolist():
         while running and running[0][0] <= starts_s[job]:
             _, ended = heapq.heappop(running)
@@ -83,6 +85,7 @@ def place_as_run(campaign: Campaign, app: str, runs: pd.DataFrame) -> pd.DataFra
         large = [pool for pool in pools if len(pool) >= widths[job] and cluster.nodes.gpus[pool[0]] >= gpus[job]]
         taken[job] = _choose(large, free, widths[job], gpus[job])
         free[taken[job]] -= gpus[job]
+        overfills[job] = free[taken[job]].min() < 0
         heapq.heappush(running, (ends_s[job], job))
     hosts = [np.sort(taken[job]).tolist() for job in range(len(runs))]
     types = [cluster.node_types[cluster.nodes.type[own[0]]] for own in hosts]
@@ -92,6 +95,8 @@ def place_as_run(campaign: Campaign, app: str, runs: pd.DataFrame) -> pd.DataFra
             "start_s": starts_s,
             "end_s": ends_s,
             "clock_mhz": [each.clocks_mhz.max() for each in types],
+            "node_type": [each.name for each in types],
+            "overfills": overfills,
             "speed": [campaign.apps[app][each.name].speed[each.clocks_mhz.argmax()] for each in types],
         }
     )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from pulseplan.backtesting.as_run import pools_for
 from pulseplan.backtesting.history import History
 from pulseplan.backtesting.publication import PUBLISHED_BY
@@ -26,6 +28,8 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
     yield from history.assumptions
     if len(pools_for(period, app)) > 1:
         yield "The nodes on which jobs ran are not read: each is put on the first site and node type that had room."
+    if len({period.cluster.nodes.type[pool[0]] for pool in pools_for(period, app)}) > 1:
+        yield "A job keeps that node type, except in hindsight."
     if (period.jobs.gpus_per_node < period.cluster.nodes.gpus.max()).any():
         yield "Jobs that take a part of a node share it wherever their GPUs fit."
     yield (
@@ -34,9 +38,10 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
     )
     if period.objective == "cost":
         yield f"The online run learns the next day's prices at {PUBLISHED_BY:%H:%M}, as from a day-ahead market."
+    yield "Only the plan in hindsight is held to the temperature limits and to any power cap."
     for site in period.cluster.sites:
-        if (site.power_cap_w.values < math.inf).any():
-            yield f"Only the plan in hindsight is checked against the power cap of site {site.name}."
+        if any(len(np.unique(each.values)) > 1 for each in (site.power_cap_w, site.cop or site.supply_c)):
+            yield f"The online run knows in advance how the cooling and the power cap of site {site.name} change."
         if site.cop is None:
             yield f"Site {site.name} gives no cop, so its cooling follows a standard curve of the supply temperature."
     for (site_index, signal), rates in by_signal(held_rates(period)).items():
@@ -49,12 +54,11 @@ def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
     yield from describe_forecasts(period)
 
 
-def notes_on_hindsight(campaign: Campaign, row: Row | None, explanation: str | None) -> list[str]:
-    """Say why the plan in hindsight is absent, or why it may have late jobs although the history itself has none."""
+def notes_on_hindsight(campaign: Campaign, row: Row | None, source: str, explanation: str | None) -> list[str]:
+    """Say why hindsight is absent, has the run of the row `source`, or has late jobs although the history has none."""
     if row is None:
-        return [f"No valid plan was found in hindsight: {explanation}"]
-    note = (
-        f"The plan in hindsight has late jobs. It starts jobs on slots of {duration(campaign.slot_s)}, which uses up "
-        "some of the allowed delay, and its search is brief."
-    )
-    return [note] if row.late_jobs else []
+        return [f"No valid plan was found in hindsight: {'; '.join((explanation or '').splitlines()[:2])}"]
+    why = f"Its search is brief, and starts jobs on slots of {duration(campaign.slot_s)}, which adds to their delay."
+    if source != "hindsight":
+        return [f"Hindsight found no plan as good as the row {source.replace('_', ' ')!r}, and so takes that. {why}"]
+    return [f"The plan in hindsight has late jobs. {why}"] if row.late_jobs else []

@@ -12,6 +12,7 @@ from pulseplan import arguments
 from pulseplan.backtesting.accounting import ENERGY, Run, are_late, charged, row_of
 from pulseplan.backtesting.assumptions import assumptions_of, notes_on_hindsight
 from pulseplan.backtesting.bound import lower_bound
+from pulseplan.backtesting.hindsight import best_known
 from pulseplan.backtesting.history import History, covering, load_history
 from pulseplan.backtesting.metering import Metering, describe_error
 from pulseplan.backtesting.result import Backtest
@@ -124,12 +125,12 @@ def run_backtest(
 
     period = covering(campaign, max(run.end_s.max() for run in runs.values()))
     rows = {name: row_of(history, run, period) for name, run in runs.items()}
-    rows["fixed_clock"] = replace(rows["fixed_clock"], clock_mhz=clock_mhz)
-    if "hindsight" in rows:
+    if (source := best_known(period, rows, runs)) in rows:
         on_time = min(row.value for row in rows.values() if not row.late_jobs)
-        rows["hindsight"] = replace(rows["hindsight"], lower_bound=lower_bound(campaign, hindsight, metering, on_time))
+        rows["hindsight"] = replace(rows[source], lower_bound=lower_bound(campaign, hindsight, metering, on_time))
+    rows["fixed_clock"] = replace(rows["fixed_clock"], clock_mhz=clock_mhz)
     notes = [describe_error(metering.error), *assumptions_of(history, period)]
-    notes += notes_on_hindsight(campaign, rows.get("hindsight"), hindsight.explanation)
+    notes += notes_on_hindsight(campaign, rows.get("hindsight"), source, hindsight.explanation)
     return Backtest(
         campaign=period,
         history_name=history.path.name,

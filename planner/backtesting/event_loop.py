@@ -78,6 +78,11 @@ class _Run:
             steering,
         )
         self._pools = list(self._campaign.cluster.pools.values())
+        # A job keeps its node type, as it would its partition. On a slower one it would be late at any clock.
+        self._modes = [
+            [mode for mode in modes if mode.node_type.name == name]
+            for modes, name in zip(self._campaign.modes, history.runs["node_type"], strict=True)
+        ]
         self._batch = BatchSystem(self._campaign.cluster)
         self._live: dict[int, LiveJob] = {}
         self._demand = np.zeros(len(self._pools))  # the nodes that the running and queued jobs hold or wait for
@@ -125,7 +130,7 @@ class _Run:
             heapq.heappush(self._events, (time_s, job.serials[kind], kind, job))
 
     def _arrive(self, index: int, now_s: float) -> LiveJob:
-        job = self._live[index] = LiveJob(index, self._campaign.modes[index][0], now_s)
+        job = self._live[index] = LiveJob(index, self._modes[index][0], now_s)
         return job
 
     def _count_demand(self, job: LiveJob, sign: int) -> None:
@@ -147,7 +152,7 @@ class _Run:
         else:
             job.is_eligible = True
             self._count_demand(job, 1)
-            pools = tuple(mode.pool for mode in self._campaign.modes[job.index])
+            pools = tuple(mode.pool for mode in self._modes[job.index])
             limit_s = self._history.submissions[job.index].time_limit_s + job.raise_s
             gpus = self._campaign.jobs.gpus_per_node.item(job.index)
             self._batch.enqueue(job.index, Request(pools, job.mode.width, gpus, limit_s))
@@ -155,7 +160,7 @@ class _Run:
     def _start(self, index: int, allocation: Allocation, now_s: float) -> LiveJob:
         job, names = self._live[index], self._campaign.cluster.nodes.names
         self._count_demand(job, -1)
-        job.mode = next(mode for mode in self._campaign.modes[index] if mode.pool == allocation.pool)
+        job.mode = next(mode for mode in self._modes[index] if mode.pool == allocation.pool)
         self._count_demand(job, 1)
         job.started_s = job.since_s = now_s
         job.hosts = hostlist.fold(names[node] for node in np.sort(self._pools[allocation.pool][allocation.members]))

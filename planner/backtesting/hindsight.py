@@ -5,25 +5,35 @@ are therefore kept out of it, and then run at the top clock in the first room th
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pulseplan.backtesting.accounting import Run
 from pulseplan.backtesting.filling import fill_in
 from pulseplan.backtesting.history import History, covering
 from pulseplan.models.arrays import Bools
-from pulseplan.models.schedule import PULSE_COLUMNS
+from pulseplan.models.backtest import Row
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.horizon import derive_horizon_s
+from pulseplan.models.limits import MAX_SLOTS
+from pulseplan.models.replay.engine import replay
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.pipeline.running import run_pipeline
 from pulseplan.pipeline.task import Task
+from pulseplan.result import Result
 from pulseplan.solvers.registry import SOLVERS
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop, no_progress
 from pulseplan.solvers.search.options import Options
 
+SOLVER = SOLVERS["auto"]
 _SHORT_S = 60.0
 _SEARCH_S_PER_JOB = 0.03  # two minutes for 4,000 jobs
 _LEAST_SEARCH_S, _MOST_SEARCH_S = 5.0, 600.0
+_SHARED_LIMITS = {"gpu_capacity", "die_temperature", "inlet_temperature", "power_cap"}  # as replay names them
 
 
 class Hindsight(NamedTuple):
@@ -62,11 +72,42 @@ def plan_in_hindsight(
     problem = replace(campaign, jobs=planned, cluster=replace(campaign.cluster, sites=sites))
     problem = covering(problem, history.real_end_s.max() + 2 * slots_each * campaign.slot_s)
     search_s = min(max(_SEARCH_S_PER_JOB * len(jobs), _LEAST_SEARCH_S), _MOST_SEARCH_S)
-    stop, rng = Stop(search_s if iterations is None else None, iterations), np.random.default_rng(seed)
-    result = run_pipeline(Task(problem, SOLVERS["auto"], 1, rng, stop, progress, Options("cpu"), explains=False), seed)
+    result = _search(problem, search_s, iterations, seed, progress)
+    if not result.valid:  # a cap or the heat may let far fewer jobs run at once than did
+        ample_s = derive_horizon_s(planned, problem.apps, problem.cluster, problem.slot_s)
+        if (longer := covering(problem, min(ample_s, MAX_SLOTS * problem.slot_s))) is not problem:
+            result = _search(longer, search_s, iterations, seed, progress)
     if not result.valid:
         return Hindsight(None, is_planned, explanation=result.explanation)
     pulses = result.schedule.to_frame()[list(PULSE_COLUMNS)]
     finishes_s = pulses["job"].map(result.replay.jobs.set_index("job")["finish_s"])
     pulses = pulses.assign(end_s=np.minimum(pulses["end_s"], finishes_s))
     return Hindsight(fill_in(campaign, pulses[pulses["end_s"] > pulses["start_s"]]), is_planned, result.lower_bound)
+
+
+def _search(
+    problem: Campaign, search_s: float, iterations: int | None, seed: int, progress: ProgressCallback
+) -> Result:
+    def show(each: Progress) -> None:  # without the best value so far, which Ctrl-C would not keep
+        progress(Progress(f"the plan in hindsight: {each.stage}"))
+
+    stop, rng = Stop(search_s if iterations is None else None, iterations), np.random.default_rng(seed)
+    return run_pipeline(Task(problem, SOLVER, 1, rng, stop, show, Options("cpu"), explains=False), seed)
+
+
+def best_known(period: Campaign, rows: Mapping[str, Row], runs: Mapping[str, Run]) -> str:
+    """Name the row whose run counts as the plan in hindsight, which could have chosen any that keeps the limits.
+
+    Another run replaces the search's only if it is no worse in late jobs and in value. One that is on time at a higher
+    value would make the online run's share of the saving look larger than it is.
+    """
+    scores = {name: (row.late_jobs, row.value) for name, row in rows.items()}
+    late_jobs, value = scores.get("hindsight", (math.inf, math.inf))
+    for name in sorted(scores, key=scores.__getitem__):
+        row = rows[name]
+        is_better = row.late_jobs < late_jobs or not math.isclose(row.value, value)
+        if is_better and row.late_jobs <= late_jobs and (row.value <= value or math.isclose(row.value, value)):
+            violations = replay(period, Schedule.from_frame(runs[name].pulses)).violations
+            if not any(each.rule in _SHARED_LIMITS for each in violations):
+                return name
+    return "hindsight"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.backtesting.as_run import check_size, place_as_run, pools_for
-from pulseplan.backtesting.log import notes_on_gaps, read_log
+from pulseplan.backtesting.log import note_on, notes_on_gaps, read_log
 from pulseplan.backtesting.period import CampaignSource
 from pulseplan.data.traces import options
 from pulseplan.data.traces.naming import unique_ids
@@ -25,6 +25,8 @@ from pulseplan.models.levers.usage import refuse_unsupported
 from pulseplan.models.occupancy import FROM_SLURM
 from pulseplan.online.apps import chosen_app
 
+_UNPLACED = "without room on the nodes that the others are given here, which may delay jobs even at the top clock"
+
 
 @dataclass(frozen=True, eq=False)
 class History:
@@ -38,7 +40,8 @@ class History:
         submissions: What was known of each job when it was submitted.
         earlier: The jobs that had ended by the campaign's start, from which run times may be predicted.
         runs: The history's record of each job, as in `data.traces.records`. Of a job that was under way at the start,
-            `runtime_s` and `energy_j` are the parts from then on, and `start_s` is 0.
+            `runtime_s` and `energy_j` are the parts from then on, and `start_s` is 0. `node_type` is the one that
+            the job has in `as_run`.
         as_run: A pulse for each job, from its real start and at the top clock.
         is_under_way: Whether each job had begun before the start, so that it cannot be planned.
         path: The history's file.
@@ -97,19 +100,23 @@ def load_history(
     log = read_log(Source(path, options.parse_columns(columns), mapping, zone=given.zone, reads_energy=True), format)
     empty, runs, earlier, period_notes = given.period_of(log, max_delay_s, path)
     empty = replace(empty, jobs=empty.jobs.select([]))
-    refuse_unsupported(empty.levers, "a backtest", "leave that out of a copy of the campaign")
+    fix = "leave that out of a copy of the campaign"
+    if not empty.cluster.nodes.gpus.all():
+        fix += ", and describe a node without GPUs as one with `gpus = 1` that has its processors' clocks and watts"
+    refuse_unsupported(empty.levers, "a backtest", fix)
     if empty.objective not in ("energy", "cost", "carbon"):
         raise InputError(
             f"a backtest saves energy, cost or carbon; make one of them the objective, not {empty.objective}"
         )
     app = chosen_app(empty, app)
     gap_notes = notes_on_gaps(runs)
-    runs = runs.assign(arrival_s=runs["submit_s" if from_submission else "start_s"].clip(0))
-    runs = runs.sort_values("arrival_s", kind="stable")
+    runs = _in_order_of_arrival(runs, from_submission)
     submissions, is_under_way = tuple(submissions_of(runs)), (runs["start_s"] < 0).to_numpy()
     runs, size_notes = _fitted(_from_time_zero(runs), empty, app, processors_per_node)
     crowding_notes = check_size(empty, app, runs, path)
     as_run = place_as_run(empty, app, runs)
+    runs = runs.assign(node_type=as_run.pop("node_type").to_numpy())
+    unplaced = note_on(runs[as_run.pop("overfills").to_numpy()], _UNPLACED)
     jobs = _jobs(runs, app, as_run.pop("speed").to_numpy(), submissions, max_delay_s)
     as_run.insert(0, "job", jobs.ids)
     problem = replace(_without_other_jobs(empty), jobs=jobs, deadlines="soft", files=(*empty.files, path.absolute()))
@@ -126,8 +133,20 @@ def load_history(
         path=path,
         from_submission=from_submission,
         assumptions=(*given.assumptions, *size_notes),
-        warnings=(*log.notes, *period_notes, *gap_notes, *crowding_notes),
+        warnings=(*log.notes, *period_notes, *gap_notes, *(crowding_notes or unplaced)),
     )
+
+
+def _in_order_of_arrival(runs: pd.DataFrame, from_submission: bool) -> pd.DataFrame:
+    """Return the runs with their `arrival_s`, in the order of the queue, which jobs that are under way lead.
+
+    Jobs that arrive together are in order of submission and then of id. The order of the rows must not matter, and
+    that of their real starts was not known at the submission.
+    """
+    arrival_s = runs["submit_s" if from_submission else "start_s"].clip(0)
+    keys = {"arrival": arrival_s, "is_new": runs["start_s"] >= 0, "submit": runs["submit_s"]}
+    keys |= {"digits": runs["id"].str.len(), "id": runs["id"], "row": runs.index.to_series()}
+    return runs.assign(arrival_s=arrival_s).loc[pd.DataFrame(keys).sort_values(list(keys)).index]
 
 
 def _without_other_jobs(campaign: Campaign) -> Campaign:

@@ -18,6 +18,7 @@ from pulseplan.models.errors import InputError, first_few
 from pulseplan.reports.wording import counted, duration
 
 _LEAST_GAP_S = 86_400  # a cluster that stands empty for so long was down, or its log has a hole
+_LEAST_PAUSE_S = 60  # less is the rounding of a log, or a job's prolog
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,10 @@ def read_log(source: Source, format: str | None) -> Log:
     notes += note_on(runs[is_untimed], "without any time of day, left out")
     runs = runs[~is_untimed]
     if (runs["gpus"] > 0).any():  # then the others ran on a part of the machine that has none
-        notes += note_on(runs[~(runs["gpus"] > 0)], "without GPUs, left out")
+        notes += note_on(runs[~(runs["gpus"] > 0)], "without GPUs, left out unless you give `--map gpus=`")
         runs = runs[runs["gpus"] > 0]
+    is_suspended = runs["end_s"] - runs["start_s"] - runs["runtime_s"] > _LEAST_PAUSE_S
+    notes += note_on(runs[is_suspended], "with less run time than lies between start and end, run here without a pause")
     return Log(runs, bool(runs["start_s"].median() > EARLIEST_UNIX_S), notes)
 
 

@@ -55,7 +55,7 @@ class Metering:
         notes = [
             *note_on(runs[~has_reading], "without a reading, at the modelled watts"),
             *note_on(runs[has_reading & ~is_scaled], "whose meter may have read others too, at the modelled watts"),
-            *note_on(runs[is_scaled & (metered_kwh == 0)], "with a reading of 0, which count as drawing nothing"),
+            *note_on(runs[is_scaled & (metered_kwh == 0)], "with a reading of 0, counted as drawing nothing"),
             *note_on(runs[is_compared & (factors <= 0)], f"{below_idle} them"),
         ]
         return cls(factors, charges, error, notes)

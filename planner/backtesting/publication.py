@@ -29,7 +29,7 @@ def as_known_at(campaign: Campaign, now_s: float) -> tuple[Campaign, float]:
     sites = tuple(
         replace(
             site,
-            price_per_kwh=_before(site.price_per_kwh, seconds(1, time(0))),
+            price_per_kwh=_published(site.price_per_kwh, seconds(1, time(0))),
             carbon_g_per_kwh=_before(site.carbon_g_per_kwh, np.nextafter(now_s, np.inf)),
         )
         for site in campaign.cluster.sites
@@ -38,6 +38,19 @@ def as_known_at(campaign: Campaign, now_s: float) -> tuple[Campaign, float]:
     if "carbon_g_per_kwh" in rate_weights(campaign):
         next_s = min(next_s, (now_s // _CARBON_EVERY_S + 1) * _CARBON_EVERY_S)
     return replace(campaign, jobs=campaign.jobs.select([]), cluster=replace(campaign.cluster, sites=sites)), next_s
+
+
+def _published(prices: Signal | None, until_s: float) -> Signal | None:
+    """Return the prices up to a time, with rows that end at that time unless the prices themselves end earlier.
+
+    A tariff may have a row only where its price changes. Its last known row would then seem to be as short as the
+    others, and a forecast would take the place of published prices.
+    """
+    known = _before(prices, until_s)
+    if prices is None or known is None or prices.times_s[-1] < until_s:
+        return known
+    times_s = np.union1d(known.times_s, np.maximum(until_s - np.array([7200.0, 3600.0]), known.times_s[0]))
+    return Signal(times_s, known.given_at(times_s))
 
 
 def _before(signal: Signal | None, until_s: float) -> Signal | None:

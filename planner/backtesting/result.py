@@ -101,7 +101,7 @@ class Backtest(BacktestFigures):
 def _row_figures(name: str, row: Row | None) -> dict[str, Any]:
     """Return a row as a dict. That of a row which is absent has the same main keys, with None."""
     own = {"fixed_clock": ("clock_mhz",), "hindsight": ("lower_bound",)}.get(name, ())
-    figures = {key: row and getattr(row, key) for key in (*_MAIN_FIGURES, *own)}
+    figures = {key: row and getattr(row, key) for key in (*_MAIN_FIGURES, *own, "above_cap_s", "max_above_cap_w")}
     return figures | {"jobs": row and row.jobs._asdict(), "facility": row and row.facility._asdict()}
 
 

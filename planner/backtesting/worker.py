@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from pulseplan.backtesting.hindsight import Hindsight, plan_in_hindsight
+from pulseplan.backtesting.hindsight import SOLVER, Hindsight, plan_in_hindsight
 from pulseplan.backtesting.history import History
+from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.runtime.processes import start_module
 from pulseplan.solvers.runtime.threads import default_threads
@@ -26,7 +27,10 @@ def hindsight_meanwhile(
     Where a worker would not help, or fails, that function plans in this process, and so raises any error here.
     """
     plan_here = partial(plan_in_hindsight, history, iterations, seed, progress)
-    if len(history.campaign.jobs) < _LEAST_JOBS or default_threads() < 2:
+    # On a first run the worker would compile for minutes, and nobody would see the notice that says so.
+    is_compiled = all(map(first_run.is_ready, SOLVER.stages))
+    first_run.start_compiling(SOLVER.stages, default_threads())
+    if len(history.campaign.jobs) < _LEAST_JOBS or default_threads() < 2 or not is_compiled:
         yield plan_here
         return
     with start_module(__name__, pipes=subprocess.PIPE) as process:

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 _READ, _SWEEP = "Reading the history", "Sweeps: one more online run for each value"  # panels of the help
 _WIDTH = 100  # of the summary
+_LEGEND = (
+    "The table counts what the jobs add to an idle cluster. Online is pulseplan, knowing only what the site knew. "
+    "The fixed clock is the best one for all jobs, and hindsight is one plan that knows everything."
+)
 
 
 def _option(panel: str | None, metavar: str, help: str) -> Any:
@@ -105,12 +109,20 @@ def backtest(
 
 def _describe(result: "Backtest") -> str:
     from pulseplan.reports.backtests import sentences
+    from pulseplan.reports.wording import counted, instant
 
-    findings = (sentences.describe_bill, sentences.describe_delay, sentences.describe_hindsight)
+    campaign = result.campaign
+    scope = (
+        f"A backtest of {counted(len(result.jobs), 'job')} on {counted(len(campaign.cluster.nodes), 'node')}, from "
+        f"{instant(campaign, 0)} to {instant(campaign, campaign.horizon_s)}."
+    )
+    findings = (sentences.describe_bill, sentences.describe_delay, sentences.describe_cap, sentences.describe_hindsight)
     assumed = [each for each in result.assumptions if each not in result.warnings]
     parts = [
-        fill(" ".join([f"{sentences.headline(result)}.", *(describe(result) for describe in findings)]), _WIDTH),
+        fill(scope, _WIDTH),
+        fill(" ".join(filter(None, [f"{sentences.headline(result)}.", *(each(result) for each in findings)])), _WIDTH),
         _tabulate(result),
+        fill(_LEGEND, _WIDTH),
         "\n".join(
             ["Assumed:", *(fill(each, _WIDTH, initial_indent="  - ", subsequent_indent="    ") for each in assumed)]
         ),

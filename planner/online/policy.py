@@ -29,6 +29,7 @@ from pulseplan.solvers.online.timing import TimingProblem, best_timing
 _LOOK_AHEAD_S = 7 * DAY_S  # the most work that is planned at once
 _MOST_STEPS = 64  # in one job's timing; a longer job gets longer steps
 _WORK_SHARES = np.linspace(0, 1, 257)  # of the longest run, at which the chance to be still running is tabulated
+_OUTLASTING_CHANCE = 1e-6  # of a job outlasting every prediction; without it, it would then have the top clock
 _ROUNDS = 24  # how often the decisions are renewed within the allowed delay
 _LOOK_S = 60.0  # the slack kept back for the time until `watch` sees that a job has started
 _WAIT_SHARE = 0.7  # of the allowed delay; the rest is kept for the queue
@@ -182,7 +183,8 @@ class OnlinePolicy:
         if (share_w := self._share_of_cap_w(site, edges_s)) is not None:
             above_w = (points.node_w - points.share * share_w[:, None]).clip(0)
             cost_per_s += _CAP_PRICE * outlook.typical_cost_per_s * above_w
-        limited_mean_s = runtime.limited_means_s(job.done_s + most_work_s * _WORK_SHARES)
+        work_s = most_work_s * _WORK_SHARES
+        limited_mean_s = runtime.limited_means_s(job.done_s + work_s) + _OUTLASTING_CHANCE * work_s
         return edges_s, TimingProblem(
             edges_s - now_s, points.speed, cost_per_s, wait_cost_per_s, limited_mean_s, most_work_s, slack_s, wait_s
         )

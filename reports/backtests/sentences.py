@@ -51,6 +51,19 @@ def describe_delay(figures: BacktestFigures) -> str:
     )
 
 
+def describe_cap(figures: BacktestFigures) -> str:
+    """Say for how long each row is above the power cap. Without a cap the text is empty."""
+    if not figures.has_cap:
+        return ""
+    excesses = (
+        f"{name.replace('_', ' ')}, "
+        + (f"{duration(row.above_cap_s)} by up to {row.max_above_cap_w:,.0f} W" if row.above_cap_s else "none")
+        for name, row in figures.rows.items()
+    )
+    verdict = "passed" if figures.rows["online"].above_cap_s else "kept"
+    return f"pulseplan would have {verdict} the power cap. Time above it, at the modelled watts: {'; '.join(excesses)}."
+
+
 def describe_fixed_clock(figures: BacktestFigures) -> str:
     """Compare the online run with one clock for all jobs, which a site can set without any planner."""
     measure, fixed, online = objective_measure(figures), figures.rows["fixed_clock"], figures.rows["online"]
@@ -76,6 +89,8 @@ def describe_hindsight(figures: BacktestFigures) -> str:
         return f"A plan made with hindsight would have saved {measure.text(figures.saving('hindsight'))}."
     if measure.sign(figures.saving() - figures.saving("hindsight")) > 0:
         return "Without knowing the future, pulseplan saves more than the best plan that was found with hindsight."
+    if share == 1:
+        return "With hindsight, no better plan was found than pulseplan's."
     return f"Without knowing the future, pulseplan keeps {percent(share)} of what a plan made with hindsight saves."
 
 
@@ -85,6 +100,7 @@ def describe_findings(figures: BacktestFigures) -> dict[str, str]:
         "saving": f"{headline(figures)}.",
         "whole cluster": describe_bill(figures),
         "delay": describe_delay(figures),
+        **({"power cap": describe_cap(figures)} if figures.has_cap else {}),
         "fixed clock": describe_fixed_clock(figures),
         "hindsight": describe_hindsight(figures),
     }

@@ -51,11 +51,16 @@ def _interpolate(values: Floats, share: float) -> float:
 
 
 @inlined_kernel
-def _most_delay_s(problem: TimingProblem, step: int, slowest: float) -> float:
-    """The most delay that the job can have when a step begins."""
+def _delay_range_s(problem: TimingProblem, step: int, slowest: float) -> tuple[float, float]:
+    """The least delay with which the job may still be running when a step begins, and how much more it can have.
+
+    With less delay it has ended. Tabulating that too would leave no entry for a job that is short beside its slack.
+    """
     time_s = problem.edges_s[step]
     waited_s = min(time_s, problem.longest_wait_s)
-    return float(max(min(waited_s + (time_s - waited_s) * (1 - slowest), problem.slack_s), _ROUNDING_S))
+    least_s = max(time_s - problem.most_work_s, 0.0)
+    most_s = min(waited_s + (time_s - waited_s) * (1 - slowest), problem.slack_s)
+    return float(least_s), float(max(most_s - least_s, _ROUNDING_S))
 
 
 @inlined_kernel
@@ -66,7 +71,7 @@ def _best_point(
     length_s = problem.edges_s[step + 1] - problem.edges_s[step]
     done_s = problem.edges_s[step] - delay_s
     mean_before_s = _interpolate(problem.limited_mean_s, done_s / problem.most_work_s)
-    most_delay_s = _most_delay_s(problem, step + 1, slowest)
+    least_delay_s, range_s = _delay_range_s(problem, step + 1, slowest)
     best, least_cost = 0, np.inf
     for point in range(len(problem.speed)):
         speed = problem.speed[point]
@@ -74,7 +79,7 @@ def _best_point(
         if point == 0 or next_delay_s <= problem.slack_s + _ROUNDING_S:
             mean_after_s = _interpolate(problem.limited_mean_s, (done_s + speed * length_s) / problem.most_work_s)
             cost = (mean_after_s - mean_before_s) / speed * problem.cost_per_s[step, point]
-            cost += _interpolate(costs_to_go[step + 1], next_delay_s / most_delay_s)
+            cost += _interpolate(costs_to_go[step + 1], (next_delay_s - least_delay_s) / range_s)
             if cost < least_cost:
                 best, least_cost = point, cost
     return best, least_cost
@@ -86,9 +91,9 @@ def _solve_uncompiled(problem: TimingProblem, costs_to_go: Floats, points: Ints)
     for speed in problem.speed:
         slowest = min(slowest, speed)
     for step in range(steps - 1, 0, -1):
-        most_delay_s = _most_delay_s(problem, step, slowest)
+        least_delay_s, range_s = _delay_range_s(problem, step, slowest)
         for index in range(_DELAYS + 1):
-            delay_s = most_delay_s * index / _DELAYS
+            delay_s = least_delay_s + range_s * index / _DELAYS
             costs_to_go[step, index] = _best_point(problem, costs_to_go, step, delay_s, slowest)[1]
 
     first, least_cost = 0, _best_point(problem, costs_to_go, 0, 0.0, slowest)[1]

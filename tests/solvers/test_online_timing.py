@@ -54,3 +54,20 @@ def test_the_timing_keeps_the_slack_at_the_least_expected_cost(seed):
 def test_limited_means():
     runtime = Distribution(np.array([10, np.inf, 2.0]), np.array([1, 1, 2.0]), np.inf)
     assert runtime.limited_means_s(np.array([0, 1, 2, 6, 20.0])) == pytest.approx([0, 1, 2, 4, 8.5])
+
+
+def test_a_job_that_is_short_beside_its_slack_finds_the_cheapest_hours():
+    """It takes two steps, so one free step is worth less than two cheap ones."""
+    prices = np.full(64, 2.0)
+    prices[[10, 11, 40, 41]] = 0, 2, 0.5, 0.5
+    problem = TimingProblem(
+        edges_s=np.arange(65.0),
+        speed=np.ones(1),
+        cost_per_s=prices[:, None],
+        wait_cost_per_s=0.0,
+        limited_mean_s=np.linspace(0, 2, 257),
+        most_work_s=2.0,
+        slack_s=60.0,
+        longest_wait_s=60.0,
+    )
+    assert best_timing(problem)[0] == 40

@@ -64,7 +64,19 @@ def test_no_row_that_is_on_time_beats_the_bound(tmp_path):
     result = pp.backtest(write_campaign(tmp_path), write_history(tmp_path, (1.01, 1.25)), max_delay="15m", iterations=1)
     rows = result.rows
     assert (rows["fixed_clock"].late_jobs, rows["fixed_clock"].value) == (0, pytest.approx(0.4 * 0.24 * 1.25 * 0.3))
-    assert rows["hindsight"].lower_bound <= rows["fixed_clock"].value < rows["hindsight"].value
+    assert rows["hindsight"].lower_bound <= rows["fixed_clock"].value == rows["hindsight"].value
+    assert any("no plan as good as the row 'fixed clock'" in each for each in result.assumptions)
+
+
+def test_hindsight_takes_no_run_that_passes_the_cap(tmp_path):
+    """Only one job fits under the cap at a time, at either clock."""
+    campaign = write_campaign(tmp_path)
+    campaign.write_text(campaign.read_text().replace("cop = 4", "cop = 4\npower_cap_w = 600"))
+    result = pp.backtest(campaign, write_history(tmp_path, (7, 8), (7, 8)), max_delay="1h", iterations=1)
+    summary = result.summary()
+    assert [summary[name]["above_cap_s"] for name in ("as_run", "fixed_clock", "hindsight")] == [3600, 7200, 0]
+    assert (summary["fixed_clock"]["late_jobs"], summary["hindsight"]["late_jobs"]) == (0, 1)
+    assert "as run, 60 min by up to 800 W" in result.write(tmp_path / "out")[-1].read_text()
 
 
 def test_a_job_is_filled_in_where_all_its_nodes_have_room(tmp_path):
@@ -93,6 +105,17 @@ def test_the_worker_makes_the_same_plan(tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "plan_in_hindsight", lambda *_: pytest.fail("the worker failed"))
     with worker.hindsight_meanwhile(history, 1, 3, lambda _: None) as wait:
         pd.testing.assert_frame_equal(plan_in_hindsight(history, 1, 3).pulses, wait().pulses)
+
+
+def test_a_first_run_compiles_where_the_user_is_told_of_it(tmp_path, monkeypatch):
+    history = load_history(write_campaign(tmp_path), write_history(tmp_path, (1, 3)), max_delay_s=0)
+    monkeypatch.setattr(worker, "_LEAST_JOBS", 0)
+    monkeypatch.setattr(worker, "default_threads", lambda: 2)
+    monkeypatch.setattr(worker.first_run, "is_ready", lambda _: False)
+    monkeypatch.setattr(worker.first_run, "start_compiling", lambda *_: None)
+    monkeypatch.setattr(worker, "plan_in_hindsight", lambda *_: "planned here")
+    with worker.hindsight_meanwhile(history, 1, 3, lambda _: None) as wait:
+        assert wait() == "planned here"
 
 
 def test_three_commands_give_a_site_its_figures(run):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -51,6 +52,28 @@ def test_jobs_arrive_at_their_start_and_the_period_follows_from_them(read):
     )
 
 
+@pytest.mark.parametrize("from_submission", [False, True])
+def test_jobs_that_arrive_together_are_in_order_of_id_whatever_their_rows_and_starts(read, from_submission):
+    jobs = [(2 - from_submission * at / 10, 3, {"JobID": f"7_{at}", "Submit": 1}) for at in (10, 2, 9)]
+    assert read(*jobs, nodes=3, from_submission=from_submission).campaign.jobs.ids == ("7_2", "7_9", "7_10")
+
+
+def test_jobs_that_paused_or_find_no_room_are_named(read):
+    [paused] = read((1, 3, {"Elapsed": "01:00:00"})).warnings
+    assert paused.endswith("without a pause: row 2 (job 1).")
+    one, two = {"AllocTRES": "gres/gpu=1"}, {"AllocTRES": "gres/gpu=2"}
+    [unplaced] = read((1, 5, one), (1, 2, one), (1, 5, one), (3, 4, two)).warnings
+    assert re.fullmatch(r"1 job without room .*: row 5 \(job 4\)\.", unplaced)
+
+
+def test_the_time_above_a_cap_is_counted_to_the_second(tmp_path):
+    """The nodes draw 820 W with one job, and 1,400 W with two."""
+    campaign = write_campaign(tmp_path)
+    campaign.write_text(campaign.read_text().replace("cop = 4", "cop = 4\npower_cap_w = 820"))
+    row, _ = as_run(load_history(campaign, write_history(tmp_path, (1, 2.1), (2, 3)), max_delay_s=0))
+    assert (row.above_cap_s, row.max_above_cap_w) == pytest.approx((360, 580))
+
+
 def test_only_a_backtest_does_without_jobs(tmp_path):
     with pytest.raises(pp.InputError, match="jobs"):
         pp.load(write_campaign(tmp_path, START))
@@ -71,7 +94,7 @@ def test_shared_nodes_and_two_sites_are_charged_as_replay_does(read):
     one, two = {"AllocTRES": "gres/gpu=1"}, {"AllocTRES": "gres/gpu=2"}
     history = read((1, 7, one), (2, 3, one), (2, 8, two), (2, 3, {"AllocTRES": "cpu=4"}), nodes=1, more=other)
     assert history.as_run["nodes"].tolist() == ["n1", "n1", "f1"]
-    assert history.warnings == ("1 job without GPUs, left out: row 5 (job 4).",)
+    assert history.warnings == ("1 job without GPUs, left out unless you give `--map gpus=`: row 5 (job 4).",)
     assert len(read((1, 2, one), (2, 3, {"AllocTRES": "cpu=4"}), map=["gpus="]).campaign.jobs) == 2
     replay = pp.replay(history.campaign, pp.Schedule.from_frame(history.as_run))
     row, _ = as_run(history)

@@ -11,6 +11,7 @@ import pulseplan as pp
 from pulseplan.backtesting.history import covering, load_history
 from pulseplan.backtesting.publication import as_known_at
 from pulseplan.backtesting.runs import run_fixed_clock, run_online
+from pulseplan.models.held_rates import known_until_s
 
 pytestmark = pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning")
 HOUR_S = 3600
@@ -45,6 +46,30 @@ def test_a_job_that_is_likely_to_be_short_passes_through(tmp_path):
 def test_a_job_that_outlasts_every_prediction_is_still_on_time(tmp_path):
     _, pulses = online(write_campaign(tmp_path, START), write_history(tmp_path, (0, 0.5), (7, 14.5)), max_delay_h=2)
     assert 16 < in_hours(pulses, "2")[-1][1] <= 16.5
+
+
+def test_a_job_that_outlasts_every_prediction_keeps_its_frugal_clock(tmp_path):
+    _, pulses = online(write_campaign(tmp_path, START), write_history(tmp_path, (7, 7.01), (8, 9)))
+    assert in_hours(pulses, "2") == [(8, 10, 500)]
+
+
+def test_a_job_keeps_its_node_type(tmp_path):
+    """The first job is slowed, and so still holds the only node of the fast type when the second arrives."""
+    campaign = write_campaign(tmp_path, START, nodes=1)
+    text = campaign.read_text()
+    slow = text[text.index("[node_types") : text.index("[sites")].replace("small", "slow").replace("0.5, 1", "0.1, 0.2")
+    campaign.write_text(f'{text}[[sites.hall.racks]]\nname = "s"\ntype = "slow"\nnodes = "s1"\n{slow}')
+    _, pulses = online(campaign, write_history(tmp_path, (7, 8), (8, 12)), max_delay_h=6)
+    assert set(pulses["nodes"]) == {"n1"}
+    assert in_hours(pulses, "2")[-1][1] <= 18
+
+
+def test_a_tariff_with_few_rows_is_known_to_the_end_of_the_published_day(tmp_path):
+    campaign = write_campaign(tmp_path, START)
+    pd.read_csv(tmp_path / "signals.csv").iloc[[0, 6, 200]].to_csv(tmp_path / "signals.csv", index=False)
+    past = load_history(campaign, write_history(tmp_path, (1, 2)), max_delay_s=0)
+    prices = as_known_at(past.campaign, 40 * HOUR_S)[0].cluster.sites[0].price_per_kwh
+    assert (known_until_s(prices), prices.values[-1]) == (72 * HOUR_S, 0.1)
 
 
 def test_a_job_is_slowed_only_as_far_as_its_limit_may_be_raised(tmp_path):
@@ -110,7 +135,8 @@ def test_replay_finds_the_run_valid_off_the_grid_and_no_job_is_slowed_past_its_d
 
 
 @pytest.mark.parametrize(
-    ("objective", "change"), [("cost", "run times"), ("cost", "jobs"), ("cost", "rates"), ("carbon", "rates")]
+    ("objective", "change"),
+    [("cost", "run times"), ("cost", "jobs"), ("cost", "rates"), ("cost", "end of rates"), ("carbon", "rates")],
 )
 def test_a_change_after_an_instant_changes_no_decision_before_it(tmp_path, objective, change):
     """At 13:00 on the third day, prices are published until midnight, and carbon intensities until that instant."""
@@ -127,6 +153,8 @@ def test_a_change_after_an_instant_changes_no_decision_before_it(tmp_path, objec
         ]
     elif change == "jobs":
         jobs = [job for job in jobs if job[0] <= now_h] + random_jobs(np.random.default_rng(2), now_h, 80)[::2]
+    elif change == "end of rates":
+        pd.read_csv(tmp_path / "signals.csv", dtype=str)[:72].to_csv(tmp_path / "signals.csv", index=False)
     else:
         write_random_rates(tmp_path, 0, other_prices_from_h=72, other_carbon_from_h=now_h + 1)
     _, after = online(campaign, write_history(tmp_path, *jobs))
