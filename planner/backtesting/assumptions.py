@@ -61,4 +61,4 @@ def notes_on_hindsight(campaign: Campaign, row: Row | None, source: str, explana
     why = f"Its search is brief, and starts jobs on slots of {duration(campaign.slot_s)}, which adds to their delay."
     if source != "hindsight":
         return [f"Hindsight found no plan as good as the row {source.replace('_', ' ')!r}, and so takes that. {why}"]
-    return [f"The plan in hindsight has late jobs. {why}"] if row.late_jobs else []
+    return [f"The plan in hindsight has late jobs. {why} So may keeping the limits."] if row.late_jobs else []

@@ -91,7 +91,9 @@ def describe_hindsight(figures: BacktestFigures) -> str:
         return "Without knowing the future, pulseplan saves more than the best plan that was found with hindsight."
     if share == 1:
         return "With hindsight, no better plan was found than pulseplan's."
-    return f"Without knowing the future, pulseplan keeps {percent(share)} of what a plan made with hindsight saves."
+    late_jobs = figures.rows["hindsight"].late_jobs
+    saves = f"saves with {_late(late_jobs)}" if late_jobs else "saves"
+    return f"Without knowing the future, pulseplan keeps {percent(share)} of what a plan made with hindsight {saves}."
 
 
 def describe_findings(figures: BacktestFigures) -> dict[str, str]:

@@ -76,7 +76,7 @@ def test_hindsight_takes_no_run_that_passes_the_cap(tmp_path):
     summary = result.summary()
     assert [summary[name]["above_cap_s"] for name in ("as_run", "fixed_clock", "hindsight")] == [3600, 7200, 0]
     assert (summary["fixed_clock"]["late_jobs"], summary["hindsight"]["late_jobs"]) == (0, 1)
-    assert "as run, 60 min by up to 800 W" in result.write(tmp_path / "out")[-1].read_text()
+    assert "as run, 60 min by up to 800 W" in result._repr_html_()
 
 
 def test_a_job_is_filled_in_where_all_its_nodes_have_room(tmp_path):

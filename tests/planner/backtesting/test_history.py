@@ -149,6 +149,14 @@ def test_a_history_that_does_not_fit_is_refused(read, jobs, options, message):
         read(*jobs, **options)
 
 
+def test_a_campaign_without_gpus_is_told_how_to_describe_its_nodes(tmp_path):
+    campaign = write_campaign(tmp_path)
+    text = re.sub(r"(?m)^(gpu_idle_w|r_\w+|tau_s|limit_c) .*$", "", campaign.read_text())
+    campaign.write_text(text.replace("gpus = 2", "gpus = 0\ncores = 8").replace("gpu_w", "cpu_w"))
+    with pytest.raises(pp.InputError, match="as one with `gpus = 1`"):
+        load_history(campaign, write_history(tmp_path, (1, 2)), max_delay_s=0)
+
+
 def test_an_overlap_of_a_second_is_only_noted(read):
     assert "for 1 s" in read((1, 2 + 1 / 3600), (2, 3), nodes=1).warnings[0]
 
