@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pulseplan.models.arrays import Ints
+from pulseplan.models.arrays import Bools, Ints
 from pulseplan.models.cluster import Cluster
+from pulseplan.online.policy import Load
 
 _QUEUE_DEPTH = 100  # how many waiting jobs a pass looks at, like Slurm's `default_queue_depth`
 
@@ -40,7 +41,12 @@ class _Pool:
         self._free = np.full(len(gpus), self._node_gpus)
         self._clear_s = np.zeros(len(gpus))  # by when each node's jobs will have reached their limits
         self._ends_s: list[dict[int, float]] = [{} for _ in gpus]  # the same for each job on a node
-        self.free_gpus = int(self._free.sum())
+        self.free_gpus = self._gpus = int(self._free.sum())
+        self.queued_gpus = 0  # that the waiting jobs ask for, each in the first of its pools
+
+    def load(self, lasting_until_s: float) -> Load:
+        wanted = (self._gpus - self.free_gpus + self.queued_gpus) / self._gpus
+        return Load(wanted, np.count_nonzero(self._clear_s > lasting_until_s) / len(self._clear_s))
 
     def gpus_of(self, request: Request) -> int:
         return request.gpus_per_node or self._node_gpus
@@ -77,7 +83,7 @@ class _Reservation(NamedTuple):
     """The nodes that are kept for the oldest job that does not fit in a pool."""
 
     start_s: float
-    is_other: np.ndarray  # by node: whether it is not one of them
+    is_other: Bools  # by node: whether it is not one of them
     other_gpus: int  # how many GPUs were free on those others
 
 
@@ -94,6 +100,11 @@ class BatchSystem:
         """Make a job eligible to start."""
         self._requests[job] = request
         insort(self._queue, job)
+        self._count_queued(request, 1)
+
+    def loads(self, lasting_until_s: float) -> list[Load]:
+        """Return each pool's load. A job is lasting if its time limit ends after the given time."""
+        return [pool.load(lasting_until_s) for pool in self._pools]
 
     def release(self, job: int) -> None:
         """Free the nodes of a job that has ended."""
@@ -110,6 +121,7 @@ class BatchSystem:
             request = self._requests[job]
             if allocation := self._fit(request, now_s, reservations):
                 self._pools[allocation.pool].take(job, request, allocation.members, now_s + request.time_limit_s)
+                self._count_queued(request, -1)
                 started[job] = allocation
             elif options := {
                 at: self._pools[at].reservation(request) for at in request.pools if at not in reservations
@@ -120,6 +132,10 @@ class BatchSystem:
             self._queue = [job for job in self._queue if job not in started]
             self._allocations |= started
         return started
+
+    def _count_queued(self, request: Request, sign: int) -> None:
+        pool = self._pools[request.pools[0]]
+        pool.queued_gpus += sign * request.nodes * pool.gpus_of(request)
 
     def _fit(self, request: Request, now_s: float, reservations: dict[int, _Reservation]) -> Allocation | None:
         """Find nodes for a job now. It gets reserved ones only if its time limit ends before the reservation begins."""

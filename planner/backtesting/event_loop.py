@@ -17,9 +17,10 @@ import pandas as pd
 from pulseplan.backtesting.batch_system import Allocation, BatchSystem, Request
 from pulseplan.backtesting.history import History
 from pulseplan.models import hostlist
-from pulseplan.models.arrays import Bools, Floats
-from pulseplan.models.modes import Mode, node_share
+from pulseplan.models.arrays import Bools
+from pulseplan.models.modes import Mode
 from pulseplan.models.schedule import PULSE_COLUMNS
+from pulseplan.online.policy import Load
 
 
 @dataclass(eq=False)
@@ -50,7 +51,7 @@ class Steering(Protocol):
 
     round_s: float  # how often it renews all its decisions, or inf
 
-    def decide(self, now_s: float, jobs: list[LiveJob], demand: Floats) -> None:
+    def decide(self, now_s: float, jobs: list[LiveJob], loads: list[Load]) -> None:
         """Decide on these jobs, and set `begin_s` and `raise_s` of those that wait."""
 
     def clock(self, job: LiveJob, now_s: float) -> tuple[float, float]:
@@ -61,6 +62,8 @@ class Steering(Protocol):
 
 
 class _Event(IntEnum):
+    """What may be due for a job: its work is done, its start time has come, or its clock may change."""
+
     END, BEGIN, CLOCK = range(3)
 
 
@@ -70,13 +73,11 @@ def run_history(history: History, opted_in: Bools, steering: Steering) -> pd.Dat
 
 
 class _Run:
+    """One pass through a history. Its `pulses` may be called once."""
+
     def __init__(self, history: History, is_steered: Bools, steering: Steering) -> None:
-        self._history, self._campaign, self._is_steered, self._steering = (
-            history,
-            history.campaign,
-            is_steered,
-            steering,
-        )
+        self._history, self._campaign = history, history.campaign
+        self._is_steered, self._steering = is_steered, steering
         self._pools = list(self._campaign.cluster.pools.values())
         # A job keeps its node type, as it would its partition. On a slower one it would be late at any clock.
         self._modes = [
@@ -85,7 +86,6 @@ class _Run:
         ]
         self._batch = BatchSystem(self._campaign.cluster)
         self._live: dict[int, LiveJob] = {}
-        self._demand = np.zeros(len(self._pools))  # the nodes that the running and queued jobs hold or wait for
         self._events: list[tuple[float, int, _Event, LiveJob]] = []
         self._serials = count()
         self._pulses: list[tuple[int, str, float, float, float]] = []
@@ -133,13 +133,9 @@ class _Run:
         job = self._live[index] = LiveJob(index, self._modes[index][0], now_s)
         return job
 
-    def _count_demand(self, job: LiveJob, sign: int) -> None:
-        share = node_share(job.mode.node_type, self._campaign.jobs.gpus_per_node.item(job.index), 0) or 1.0
-        self._demand[job.mode.pool] += sign * share * job.mode.width
-
     def _decide(self, jobs: list[LiveJob], now_s: float) -> None:
         if steered := [job for job in jobs if self._is_steered[job.index]]:
-            self._steering.decide(now_s, steered, self._demand)
+            self._steering.decide(now_s, steered, self._batch.loads(now_s + self._history.max_delay_s))
 
     def _carry_out(self, job: LiveJob, now_s: float) -> None:
         """Give a running job its clock, and put a waiting one in the queue once its time has come."""
@@ -151,7 +147,6 @@ class _Run:
             self._schedule(_Event.BEGIN, job, job.begin_s)
         else:
             job.is_eligible = True
-            self._count_demand(job, 1)
             pools = tuple(mode.pool for mode in self._modes[job.index])
             limit_s = self._history.submissions[job.index].time_limit_s + job.raise_s
             gpus = self._campaign.jobs.gpus_per_node.item(job.index)
@@ -159,9 +154,7 @@ class _Run:
 
     def _start(self, index: int, allocation: Allocation, now_s: float) -> LiveJob:
         job, names = self._live[index], self._campaign.cluster.nodes.names
-        self._count_demand(job, -1)
         job.mode = next(mode for mode in self._modes[index] if mode.pool == allocation.pool)
-        self._count_demand(job, 1)
         job.started_s = job.since_s = now_s
         job.hosts = hostlist.fold(names[node] for node in np.sort(self._pools[allocation.pool][allocation.members]))
         return job
@@ -188,7 +181,6 @@ class _Run:
     def _end(self, job: LiveJob, now_s: float) -> None:
         self._close_pulse(job, now_s)
         del self._live[job.index]
-        self._count_demand(job, -1)
         self._batch.release(job.index)
         self._steering.ended(job, now_s)
 

@@ -13,9 +13,9 @@ from pulseplan.backtesting.event_loop import LiveJob, run_history
 from pulseplan.backtesting.history import History
 from pulseplan.backtesting.publication import as_known_at
 from pulseplan.data.traces.prediction import EndedJob, RuntimePredictor
-from pulseplan.models.arrays import Bools, Floats
+from pulseplan.models.arrays import Bools
 from pulseplan.models.errors import InputError
-from pulseplan.online.policy import Decision, OnlineJob, OnlinePolicy, most_loss_s
+from pulseplan.online.policy import Decision, Load, OnlineJob, OnlinePolicy, room_to_raise_s
 from pulseplan.onsite import prolog
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, no_progress
 
@@ -36,7 +36,7 @@ class _FixedClock:
     clock_mhz: float
     round_s: float = math.inf
 
-    def decide(self, now_s: float, jobs: list[LiveJob], demand: Floats) -> None:
+    def decide(self, now_s: float, jobs: list[LiveJob], loads: list[Load]) -> None:
         for job in jobs:
             node_type, speeds = job.mode.node_type, job.mode.curve.speed
             slowdown = speeds[node_type.clocks_mhz.argmax()] / speeds[node_type.level_of(self.clock_mhz)] - 1
@@ -66,10 +66,10 @@ class _Online:
         known, self._next_rates_s = as_known_at(self._history.campaign, now_s)
         self._policy = OnlinePolicy(known, self._predictor, self._history.max_delay_s)
 
-    def decide(self, now_s: float, jobs: list[LiveJob], demand: Floats) -> None:
+    def decide(self, now_s: float, jobs: list[LiveJob], loads: list[Load]) -> None:
         if now_s >= self._next_rates_s:
             self._read_rates(now_s)
-        decisions = self._policy.decide(now_s, [self._as_seen(job, now_s) for job in jobs], demand)
+        decisions = self._policy.decide(now_s, [self._as_seen(job, now_s) for job in jobs], loads)
         for job, decision in zip(jobs, decisions, strict=True):
             self._decisions[job.index] = decision
             if job.started_s is None:
@@ -85,7 +85,7 @@ class _Online:
             nodes=job.mode.width,
             gpus_per_node=campaign.jobs.gpus_per_node.item(job.index),
             arrived_s=campaign.jobs.release_s.item(job.index),
-            max_loss_s=most_loss_s(submission.time_limit_s, longest_s) if job.started_s is None else job.raise_s,
+            max_loss_s=room_to_raise_s(submission.time_limit_s, longest_s) if job.started_s is None else job.raise_s,
             started_s=job.started_s,
             done_s=job.done_s(now_s),
         )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pulseplan.data.traces.prediction import EndedJob, RuntimePredictor, Submission
 from pulseplan.models.campaign import Campaign
-from pulseplan.online.policy import Decision, OnlineJob, OnlinePolicy, most_loss_s
+from pulseplan.online.policy import Decision, OnlineJob, OnlinePolicy, room_to_raise_s
 from pulseplan.onsite import prolog
 from pulseplan.onsite.journal import Settings, with_mark
 from pulseplan.onsite.live_jobs import AdoptingSlurm, LiveJob
@@ -77,7 +77,8 @@ class Decider:
         if questions:
             ended.fill(self._predictor, self._origin_s, self._now_s)
             asked = [self._online_job(each) for each in questions]
-            decisions = self._policy.decide(self._now_s - self._origin_s, asked, self._pools.demand(listed))
+            loads = self._pools.loads(listed, self._now_s + self._max_delay_s)
+            decisions = self._policy.decide(self._now_s - self._origin_s, asked, loads)
             steps += map(self._carrying_out, questions, decisions)
         return steps
 
@@ -137,7 +138,7 @@ class Decider:
         longest_s -= longest_s % 60 if longest_s < math.inf else 0  # Slurm counts whole minutes
         # The prolog slows a job only by as much as its limit was raised, which an unlimited one's cannot be.
         can_be_slowed = site.batch.prolog and job.own.limit_s < math.inf
-        max_loss_s = most_loss_s(job.own.limit_s, longest_s) if can_be_slowed else 0.0
+        max_loss_s = room_to_raise_s(job.own.limit_s, longest_s) if can_be_slowed else 0.0
         asked = OnlineJob(_submission(job, place), app, *place, arrived_s, max_loss_s)
         if live.is_waiting:
             return asked

@@ -6,14 +6,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from pulseplan.data.traces.queue.requests import is_exclusive, size_of
 from pulseplan.models import hostlist
-from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.modes import node_share
+from pulseplan.online.policy import Load
 from pulseplan.onsite.fitness import usable_nodes
 from pulseplan.onsite.live_jobs import AdoptingSlurm, LiveJob
 
@@ -64,24 +62,29 @@ class Pools:
         others = [name for name, node in records.items() if not needs_gpus or "gpu" in node.get("Gres", "")]
         return not self._usable(set(others) - self._names[pool], live)
 
-    def demand(self, jobs: Iterable[LiveJob]) -> Floats:
-        """Return, by pool, the nodes that these jobs hold, or ask for if they may start.
+    def loads(self, jobs: Iterable[LiveJob], lasting_until_s: float) -> list[Load]:
+        """Return each pool's load. A running job is lasting if its time limit ends after the given time.
 
-        A job that takes some of a node's GPUs counts as that share of it.
+        A job that takes some of a node's GPUs wants that share of it.
         """
-        demand = np.zeros(len(self._names))
+        wanted, lasting = [0.0] * len(self._names), set[str]()
         for live in jobs:
             is_kept_back = live.is_held or live.dependency or live.begin_s or live.reason == "JobArrayTaskLimit"
             if live.has_nodes:
                 hosts = _hosts_of(live)
+                if live.state == "RUNNING" and int(live.start) + live.limit_s > lasting_until_s:
+                    lasting |= hosts
                 places = [each._replace(nodes=len(hosts & self._names[each.pool])) for each in self._sizes(live)]
             elif live.is_waiting and not is_kept_back:
                 places = [place] if (place := self.place_of(live)) else []
             else:
                 continue
             for pool, nodes, gpus in places:
-                demand[pool] += nodes * (node_share(self._types[pool], gpus, 0) or 1.0)
-        return demand
+                wanted[pool] += nodes * (node_share(self._types[pool], gpus, 0) or 1.0)
+        return [
+            Load(nodes / len(names), len(names & lasting) / len(names))
+            for nodes, names in zip(wanted, self._names, strict=True)
+        ]
 
     def _possible_places(self, live: LiveJob) -> list[Place]:
         """Return the places that suit a waiting job, beginning with the one that has the most nodes for it."""

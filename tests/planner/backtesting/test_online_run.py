@@ -177,3 +177,11 @@ def test_the_next_days_prices_are_published_in_the_afternoon(tmp_path, now_h, la
     assert (site.price_per_kwh.times_s[-1], next_s, len(known.jobs)) == (last_price_h * HOUR_S, next_h * HOUR_S, 0)
     assert site.carbon_g_per_kwh.times_s[-1] == int(now_h) * HOUR_S
     assert as_known_at(replace(past.campaign, objective="carbon"), now_h * HOUR_S)[1] == (int(now_h) + 1) * HOUR_S
+
+
+@pytest.mark.parametrize(("limit", "start_h"), [("05:00:00", 6), ("2-00:00:00", 3)])
+def test_a_job_is_not_postponed_while_nearly_all_nodes_may_stay_busy(tmp_path, limit, start_h):
+    """Nine of ten nodes are taken. A later job could take the last, and leave this one waiting for days."""
+    history = write_history(tmp_path, (0, 1), (2.5, 5, {"NNodes": 9, "Timelimit": limit, "User": "bob"}), (3, 4))
+    _, pulses = online(write_campaign(tmp_path, START, nodes=10), history)
+    assert in_hours(pulses, "3") == [(start_h, start_h + 2, 500)]

@@ -54,14 +54,14 @@ def test_the_decisions_are_the_policys_for_the_same_state(queue):
     job = OnlineJob(Submission("ann", "train", 1, 2, 2 * HOUR_S), "sim", 0, 1, 2, HOUR_S, 3 * HOUR_S)
     asked = []
 
-    def check(job, demand):
+    def check(job, load):
         now_s = queue.now_s - MIDNIGHT_S
         with pytest.MonkeyPatch.context() as patch:
             real = OnlinePolicy.decide
             patch.setattr(OnlinePolicy, "decide", lambda *given: asked.append(given[1:]) or real(*given))
             look()
-        assert asked.pop() == (now_s, [job], [demand])
-        [decision] = policy.decide(now_s, [job], np.array([demand]))
+        assert asked.pop() == (now_s, [job], [load])
+        [decision] = policy.decide(now_s, [job], [load])
         pulses = [each | {"end": MIDNIGHT_S + each["end"]} for each in decision.clocks["pulses"]]
         wanted = decision.clocks | {"pulses": pulses, "limit_s": 2 * HOUR_S, "format": 1}
         assert timetable("1") == json.loads(json.dumps(wanted))
@@ -70,20 +70,21 @@ def test_the_decisions_are_the_policys_for_the_same_state(queue):
     queue.max_time = "05:00:00"
     queue.submit("1", held=True)
     # Of the others, only the one that runs on one GPU and the one that waits for nodes count.
-    others = [{"tres-per-node": "gres:gpu:1"}, {}, {"held": True}, {"Dependency": "afterok:2"}, {"tres-per-node": ""}]
+    lasting = {"tres-per-node": "gres:gpu:1", "TimeLimit": "48:00:00"}
+    others = [lasting, {}, {"held": True}, {"Dependency": "afterok:2"}, {"tres-per-node": ""}]
     for batch_id, fields in enumerate([*others, {"State": "COMPLETING"}], 2):
         queue.submit(str(batch_id), Comment="", **fields)
     queue.start("2")
-    check(job, 2.5)
+    check(job, Load(1.5 / 4, 1 / 4))
     assert queue.shown("1") == POSTPONED
     queue.now_s += HOUR_S
-    check(job, 2.5)
+    check(job, Load(1.5 / 4, 1 / 4))
     queue.now_s += HOUR_S + 60
     queue.start("1", "n2")
     running = job._replace(max_loss_s=2 * HOUR_S, started_s=3 * HOUR_S + 60)
-    check(running, 2.5)
+    check(running, Load(2.5 / 4, 1 / 4))
     queue.now_s += HOUR_S
-    check(running._replace(done_s=HOUR_S / 2), 2.5)  # at half speed
+    check(running._replace(done_s=HOUR_S / 2), Load(2.5 / 4, 1 / 4))  # at half speed
     assert len(queue.changes) == 2  # one update, and the release
 
 
