@@ -14,7 +14,7 @@ import pulseplan as pp
 from pulseplan.data.campaigns.loading import build_without_jobs, read_settings
 from pulseplan.data.traces.prediction import RuntimePredictor, Submission, ended_jobs, read_history
 from pulseplan.data.traces.records import Source
-from pulseplan.online.policy import OnlineJob, OnlinePolicy
+from pulseplan.online.policy import Load, OnlineJob, OnlinePolicy
 from pulseplan.onsite import system
 from pulseplan.onsite.records import Entry, Record
 from pulseplan.onsite.system import RefusedError
