@@ -80,8 +80,8 @@ class _Run:
         self._pools = list(self._campaign.cluster.pools.values())
         # A job keeps its node type, as it would its partition. On a slower one it would be late at any clock.
         self._modes = [
-            [mode for mode in modes if mode.node_type.name == name]
-            for modes, name in zip(self._campaign.modes, history.runs["node_type"], strict=True)
+            [mode for mode in self._campaign.modes[job] if mode.node_type.name == name]
+            for job, name in enumerate(history.runs["node_type"])
         ]
         self._batch = BatchSystem(self._campaign.cluster)
         self._live: dict[int, LiveJob] = {}
