@@ -141,9 +141,9 @@ def _certain_saving(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, b
 def gap(replay: Replay, lower_bound: float | None) -> float | None:
     """Return how far the plan's value may be above the best possible, as a share of the value.
 
-    The bound holds only for valid plans without late jobs, so the gap of any other plan is None.
+    The bound must hold for the valid plans that are no later than this one. An invalid plan's gap is None.
     """
-    if lower_bound is None or not replay.valid or replay.late_jobs:
+    if lower_bound is None or not replay.valid:
         return None
     return 0.0 if replay.value == lower_bound else _share(replay.value - lower_bound, replay.value)
 

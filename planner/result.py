@@ -31,7 +31,8 @@ class Result:
         runtime_s: The seconds that planning took.
         explanation: Why the schedule is not valid, or None if it is.
         interrupted: Whether Ctrl-C ended the search.
-        lower_bound: A value that no valid schedule without late jobs can beat, or None if none was proved.
+        lower_bound: A value that no valid schedule can beat unless it ranks worse in lateness, or None if none was
+            proved. For an invalid plan it holds for the valid schedules without late jobs.
         findings: What the review of the plan found, such as why jobs are late.
         search: What the population search did, and on which device.
         health: Wear and hot spots against the top-clock baseline, if the campaign asks for them.
@@ -70,7 +71,7 @@ class Result:
 
     @property
     def gap(self) -> float | None:
-        """How far the value may be above the best possible, as a share of it. None if late, or without a bound."""
+        """How far the value is above the lower bound, as a share of the value. None if invalid, or without a bound."""
         return gap(self.replay, self.lower_bound)
 
     def summary(self) -> dict[str, Any]:

@@ -79,29 +79,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{plural}"
 
 
-def describe_bound(replay: Replay, lower_bound: float) -> str:
-    """Return a phrase that says which plans the lower bound holds for.
-
-    A late plan's value can be at or below the bound, which must not pass for a proof that it is the best.
-    """
-    looks_best = replay.late_jobs and replay.value <= lower_bound
-    return "for a plan without late jobs" + ("; it does not show this one to be best" if looks_best else "")
+def describe_bound(replay: Replay) -> str:
+    """Return a phrase that says which plans the lower bound holds for."""
+    if replay.valid and replay.late_jobs:
+        return "for a plan that is no later than this one"
+    return "for a plan without late jobs"
 
 
 def describe_gap(replay: Replay, lower_bound: float | None) -> tuple[str, str]:
     """Return the optimality gap as text, and a phrase that says what it means or why there is none.
 
-    The gap is rounded up, so that the claim still holds.
+    The gap is rounded up, so that the claim still holds. A late plan's gap must not pass for a proof that it is the
+    best, since a plan that is less late ranks better whatever its value.
     """
+    is_late = any(replay.lateness.criteria)
     if (share := gap(replay, lower_bound)) is not None:
         if share == 0:
-            return "0%", "no plan is better"
+            return "0%", "no plan saves more without being later" if is_late else "no plan is better"
         hundredths = math.ceil(round(share * 1e4, 9)) or 1  # of a percent; a gap above 0 is never shown as 0
-        return f"{hundredths / 100:,.2f}%", "no plan is better by more than this"
+        claim = "no plan saves more than this without being later" if is_late else "no plan is better by more than this"
+        return f"{hundredths / 100:,.2f}%", claim
     if not replay.valid:
         return "none", "the plan is not valid"
-    if replay.late_jobs:
-        return "none", "only a plan without late jobs has one"
     return "none", "no bound was proved" if lower_bound is None else "the value is 0"
 
 

@@ -44,7 +44,7 @@ def describe_result(result: Result) -> str:
     if result.lower_bound is not None:
         bound = f"{figure(result.lower_bound)}{wording.unit_of(result.campaign)}"
         if result.late_jobs:
-            bound += f", {wording.describe_bound(result.replay, result.lower_bound)}"
+            bound += f", {wording.describe_bound(result.replay)}"
         proved = {"lower bound": bound} | proved
     return describe_replay(result.replay, proved)
 

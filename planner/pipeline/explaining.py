@@ -7,6 +7,7 @@ that says why no valid schedule was found. `searched` tells both whether the sol
 from dataclasses import replace
 
 from pulseplan.models.findings import Findings
+from pulseplan.pipeline.late_plans import time_for_findings_s
 from pulseplan.pipeline.reserves import solve_keeping_reserves
 from pulseplan.pipeline.task import Outcome, Task
 from pulseplan.solvers.explain.failures import explain_failure
@@ -25,7 +26,7 @@ def solve_and_explain(task: Task) -> Outcome:
         reviewer = Reviewer(
             task.default_lowerings[0], task.relaxation, task.certificate, task.threads, outcome.replay_s
         )
-        findings = reviewer.review(best, task.stop, review_s, searched=searched)
+        findings = reviewer.review(best, task.stop, time_for_findings_s(best.replay, review_s), searched=searched)
     if best.replay.valid:
         return replace(outcome, findings=findings)
     explanation = explain_failure(task.campaign, task.relaxation, best.replay, findings, task.stop, searched=searched)

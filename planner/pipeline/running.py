@@ -19,9 +19,11 @@ from pulseplan.models.replay.result import campaign_of
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.summary import Baseline
 from pulseplan.pipeline.cautious import solve_cautiously
+from pulseplan.pipeline.late_plans import bound_late_plan, needs_own_bound
 from pulseplan.pipeline.task import BASELINES, BaselinePlan, Outcome, Task
 from pulseplan.result import Result
 from pulseplan.solvers.explain.proofs import prove_impossible
+from pulseplan.solvers.explain.review import review_time_s
 from pulseplan.solvers.levers.presolve import Presolved, levers_used_by, presolve
 from pulseplan.solvers.problem.memory import explaining_lack_of_memory
 from pulseplan.solvers.runtime import clock
@@ -45,6 +47,7 @@ def run_pipeline(task: Task, seed: int, given: Campaign | None = None) -> Result
         task = replace(task, campaign=presolved, progress=_for_the_user(task.progress, scale))
         refuse_unsupported(presolved.levers, f"solver {task.solver.name}", "use solver auto")
         arguments.check_clock(task.options.clock_mhz, presolved.clocks_mhz)
+        review_s = review_time_s(task.stop)
         outcome = _proved_impossible(task) or solve_cautiously(task)
         best = outcome.best.replay
         # The plan may have been replayed on a presolved or otherwise changed copy of the campaign.
@@ -52,6 +55,9 @@ def run_pipeline(task: Task, seed: int, given: Campaign | None = None) -> Result
         if campaign_of(best) is not given or schedule is not best.schedule:
             best = replay(given, schedule)
         baselines = {name: _baseline_replay(given, baseline) for name, baseline in outcome.baselines.items()}
+        bound, findings = task.certificate.lower_bound, outcome.findings
+        if needs_own_bound(best):
+            bound, findings = bound_late_plan(task, best.lateness, findings, review_s)
 
     top_clock = baselines.get("top_clock")
     if top_clock and top_clock.horizon_s > given.horizon_s:
@@ -67,8 +73,8 @@ def run_pipeline(task: Task, seed: int, given: Campaign | None = None) -> Result
         runtime_s=clock.now_s() - began_s,
         explanation=outcome.explanation,
         interrupted=task.stop.interrupted,
-        lower_bound=_reported_bound(scale * task.certificate.lower_bound, best),
-        findings=_scaled(outcome.findings, scale),
+        lower_bound=_reported_bound(scale * bound, best),
+        findings=_scaled(findings, scale),
         search=task.statistics,
         health=best.health(top_clock) if given.wear and best.valid else None,
     )
@@ -113,13 +119,12 @@ def _baseline_replay(users_campaign: Campaign, baseline: BaselinePlan) -> Replay
 def _reported_bound(bound: float, best: Replay) -> float | None:
     """Return the proved lower bound, or None if there is none.
 
-    A plan with late jobs may lie below the bound. A plan without can do so only by rounding, and the bound is then
-    lowered to its value.
+    A valid plan can lie below its bound only by rounding, and the bound is then lowered to its value.
     """
     if bound == -math.inf:
         return None
     is_rounding = 0 < bound - best.value <= _ROUNDING * max(abs(best.value), 1e-3)
-    return best.value if best.valid and not best.late_jobs and is_rounding else bound
+    return best.value if best.valid and is_rounding else bound
 
 
 def _scaled(findings: Findings, scale: float) -> Findings:

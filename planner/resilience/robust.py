@@ -112,6 +112,8 @@ def plan_robustly(
     if chosen.schedule is not result.schedule:
         findings = replace(result.findings, why_late=(), worth=())  # those are about the plan without margins
         health = chosen.replay.health() if result.health else result.health
+        if chosen.replay.lateness > result.replay.lateness:  # the bound holds only for plans that are no later
+            result = replace(result, lower_bound=None)
         result = replace(result, schedule=chosen.schedule, replay=chosen.replay, findings=findings, health=health)
     return replace(result, robustness=robustness, runtime_s=now_s() - began_s, interrupted=stop.interrupted)
 

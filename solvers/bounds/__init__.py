@@ -1,1 +1,1 @@
-"""Lower bounds: values that no valid schedule without late jobs can beat."""
+"""Lower bounds: values that no valid schedule can beat without late jobs, or without more of them than a plan has."""

@@ -3,7 +3,8 @@
 Three limits have dual prices: each pool's capacity, counted in *units* (GPUs), each site's power cap, and the share of
 a shared host's cost that its jobs bear. A price rises in the slots where the jobs' cheapest windows together exceed the
 limit, and falls elsewhere. The windows' costs come from a table, whose resolution is a number of *paces*, the
-multipliers on a job's work that it tries.
+multipliers on a job's work that it tries. The prices of any *cuts*, which are further constraints, move like those of
+capacity.
 
 `relaxation.spare_w` is the headroom under each site's cap, by slot. A mode `shares` if it leaves room on a node for
 another job. The *tariff* is what a watt for one slot adds to the objective.
@@ -20,6 +21,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +35,14 @@ from pulseplan.solvers.kernels.core.records import Array, Problem
 from pulseplan.solvers.kernels.windows.layout import Table
 from pulseplan.solvers.kernels.windows.pricing import Usage
 from pulseplan.solvers.runtime.interface import Stop
+
+
+class StepSizes(NamedTuple):
+    """How many steps an ascent takes at most. Their size decays geometrically from the first to the last."""
+
+    count: int
+    first: float
+    last: float
 
 
 class _Direction:
@@ -69,7 +79,7 @@ class _TablePrices:
         self._samples.append(np.array([usage.power_w, usage.hosts], np.float32))
 
     def step(self, dual_prices: DualPrices, step_size: float) -> DualPrices:
-        """Return the prices after a step of this size. The capacity prices stay."""
+        """Return the prices after a step of this size. Those of capacity and of the cuts stay."""
         relaxation = self._relaxation
         power_w, hosts = np.mean(self._samples, axis=0)
         self._samples = []
@@ -82,7 +92,35 @@ class _TablePrices:
         # `prices.host` is the cost of a host that is on.
         over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
         host_share = dual_prices.host_share + ASCENT.host_step * step_size * self._host_direction(over_limit)
-        return DualPrices(dual_prices.capacity_price, power.clip(0), host_share.clip(0, 1))
+        return replace(dual_prices, power=power.clip(0), host_share=host_share.clip(0, 1))
+
+
+class _WindowPrices:
+    """Steps the prices that leave the table as it is: those of capacity and of the cuts."""
+
+    def __init__(self, relaxation: Relaxation) -> None:
+        self._relaxation = relaxation
+        self._capacity_scale = unit_cost(relaxation.problem, relaxation.pools, relaxation.table)
+        self._capacity_direction = _Direction(ASCENT.momentum)
+        self._cut_directions = [_Direction(ASCENT.momentum) for _ in relaxation.cuts]
+
+    def step(self, dual_prices: DualPrices, usage: Usage, step_size: float) -> DualPrices:
+        """Return the prices after a step of this size. `usage` is that of the latest windows."""
+        relaxation = self._relaxation
+        direction = self._capacity_direction(usage.units - relaxation.capacity)
+        capacity_price = dual_prices.capacity_price + step_size * self._capacity_scale * direction
+        cut_prices = tuple(
+            (prices + step_size * cuts.scale * direction(cuts.excess(relaxation.picks))).clip(0)
+            for cuts, prices, direction in zip(
+                relaxation.cuts, dual_prices.cut_prices, self._cut_directions, strict=True
+            )
+        )
+        return replace(dual_prices, capacity_price=capacity_price.clip(0), cut_prices=cut_prices)
+
+
+def most_steps(stop: Stop, wanted: int = ASCENT.most_steps) -> int:
+    """Return the steps that an ascent may take: those wanted, or fewer under a budget of iterations."""
+    return wanted if stop.iterations is None else min(wanted, ASCENT.steps_per_iteration * stop.iterations)
 
 
 def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[float], None]) -> DualPrices | None:
@@ -92,37 +130,51 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     cost table. Capacity prices change at every step. Power and host prices change less often, since the table must then
     be filled again. Returns None if there was no time to fill it once.
     """
-    problem = relaxation.problem
     dual_prices = relaxation.initial_prices()
     began_s = time.monotonic()
     if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, stop):
         return None
     # Keep time back for the final, finer table.
     ascent_stop = stop.stage(reserve_s=ASCENT.final_table_reserve * (time.monotonic() - began_s))
-    capacity_price_scale = unit_cost(problem, relaxation.pools, relaxation.table)
     # Power and hosts are measured together, and only if some site has a cap or some mode shares its nodes.
-    with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
-    capacity_direction = _Direction(ASCENT.momentum)
-    table_prices = _TablePrices(relaxation)
+    with_power = bool(np.isfinite(relaxation.spare_w).any() or relaxation.problem.modes["shares"].any())
+    table_prices = _TablePrices(relaxation) if with_power else None
+    step_sizes = StepSizes(steps, ASCENT.first_step, ASCENT.last_step)
+    best_prices, _ = climb(relaxation, dual_prices, step_sizes, ascent_stop, report, table_prices)
+    if relaxation.retabulate(best_prices, MOST_PACES, stop):
+        report(relaxation.bound(best_prices.capacity_price, best_prices.cut_prices))
+    return best_prices
+
+
+def climb(
+    relaxation: Relaxation,
+    dual_prices: DualPrices,
+    step_sizes: StepSizes,
+    stop: Stop,
+    report: Callable[[float], None],
+    table_prices: _TablePrices | None = None,
+) -> tuple[DualPrices, float]:
+    """Take subgradient steps from `dual_prices`, for which the table must be filled. Returns the best, and their bound.
+
+    Without `table_prices` the power and host prices stay, and so does the table.
+    """
+    window_prices = _WindowPrices(relaxation)
     best_prices, best_bound = dual_prices, -math.inf
     table_updates = 0  # updates of the power and host prices
-
-    for step in range(steps):
-        if (bound := relaxation.bound(dual_prices.capacity_price)) > best_bound:
+    for step in range(step_sizes.count):
+        if (bound := relaxation.bound(dual_prices.capacity_price, dual_prices.cut_prices)) > best_bound:
             best_prices, best_bound = dual_prices, bound
             report(bound)
-        if ascent_stop():
+        if stop():
             break
-        # From 0 to 1, by steps or by time, whichever is further on. The step size decays geometrically with it.
-        # With 0 iterations done, `share_used` measures only the time.
-        progress = max(step / steps, ascent_stop.share_used(0))
-        step_size = ASCENT.first_step * (ASCENT.last_step / ASCENT.first_step) ** progress
-        usage = relaxation.usage(with_power)
-        over_capacity = usage.units - relaxation.capacity
-        capacity_price = dual_prices.capacity_price + step_size * capacity_price_scale * capacity_direction(
-            over_capacity
-        )
-        dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
+        # From 0 to 1, by steps or by time, whichever is further on. With 0 iterations done, `share_used` measures only
+        # the time.
+        progress = max(step / step_sizes.count, stop.share_used(0))
+        step_size = step_sizes.first * (step_sizes.last / step_sizes.first) ** progress
+        usage = relaxation.usage(with_power=table_prices is not None)
+        dual_prices = window_prices.step(dual_prices, usage, step_size)
+        if table_prices is None:
+            continue
         table_prices.note(usage)
         # The power and host prices move `most_tables` times, evenly spread over the ascent.
         if progress * ASCENT.most_tables < table_updates + 1:
@@ -133,11 +185,9 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
             stepped_prices.host_share != dual_prices.host_share
         ).any():
             dual_prices = stepped_prices
-            if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, ascent_stop):
+            if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, stop):
                 break
-    if relaxation.retabulate(best_prices, MOST_PACES, stop):
-        report(relaxation.bound(best_prices.capacity_price))
-    return best_prices
+    return best_prices, best_bound
 
 
 def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:

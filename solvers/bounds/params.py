@@ -9,6 +9,7 @@ overheating.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,32 @@ class AscentParams:
     final_table_reserve: float = 3  # the time kept for the final table, as a multiple of what a rough table takes
 
 
+class Round(NamedTuple):
+    """One ascent on the prices of the cuts."""
+
+    steps: int
+    first_step: float
+    least_gain: float  # it is left out if the round before has raised the bound by a smaller share
+
+
+@dataclass(frozen=True)
+class CutParams:
+    """The budget and the steps for cuts: the constraints that get dual prices once the first ascent has ended.
+
+    Their ascent runs in rounds, each of which starts from the best prices so far. A short one shows whether cuts help,
+    and a longer one follows only if the last has gained.
+    """
+
+    rounds: tuple[Round, ...] = (Round(100, 0.03, 0.0), Round(400, 0.1, 2e-4), Round(2500, 0.2, 5e-3))
+    last_step: float = 0.001  # of every round
+    late_scale: float = 1.0  # the scale of a late job's dual price, as a multiple of a job's typical cost
+
+    # A campaign that is too large for these gets only some cuts, or none.
+    most_cuts: int = 500_000  # of a family
+    most_cells: int = 2_000_000  # slots in the ranges of all modes
+    most_packing_work: int = 30_000_000  # the items of all knapsacks, each times its knapsack's capacity
+
+
 @dataclass(frozen=True)
 class TableParams:
     """The size and the resolution of the table of window costs, and how it is divided among threads.
@@ -48,6 +75,7 @@ class TableParams:
     """
 
     entries_per_s: int = 4_000_000  # the most entries for each second left; a larger table could not be used in time
+    most_entries_if_late: int = 4_000_000  # for a late plan's bound, in which every job may run until the horizon
     entries_per_start: int = 4  # in the table's size, each possible start of a job counts as this many entries
     most_sums: int = 10_000_000  # elements in an array of running sums by [slot, pace]
     least_paces: int = 8  # on a curve, even if `most_sums` would allow fewer
@@ -71,5 +99,6 @@ class LikelyHeatParams:
 
 
 ASCENT = AscentParams()
+CUTS = CutParams()
 TABLE = TableParams()
 LIKELY_HEAT = LikelyHeatParams()

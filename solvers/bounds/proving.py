@@ -6,8 +6,9 @@ The Lagrangian bound lets each job choose its cheapest window, at dual prices fo
 cap in each slot. Summed over the slots, those give the *shadow prices*: what one more node or kilowatt would save.
 """
 
-from pulseplan.solvers.bounds.ascent import ascend
+from pulseplan.solvers.bounds.ascent import ascend, most_steps
 from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.bounds.cuts.tightening import tighten
 from pulseplan.solvers.bounds.floor import value_floor
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.params import ASCENT
@@ -25,11 +26,17 @@ def quick_bound(instance: Instance, certificate: Certificate) -> None:
 
 
 def lagrangian_bound(
-    instance: Instance, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
+    instance: Instance,
+    certificate: Certificate,
+    threads: int,
+    stop: Stop,
+    progress: ProgressCallback,
+    with_cuts: bool = True,
 ) -> DualPrices | None:
     """Raise the certificate to the Lagrangian bound over time windows, and store the shadow prices in it.
 
-    Returns the dual prices that prove the bound. Returns None if the objective is the makespan, or if time ran out.
+    Returns the dual prices of the shared limits, or None if the objective is the makespan or time ran out. `with_cuts`
+    raises the bound further by other constraints, which changes none of those prices.
     """
     if instance.problem.minimises_makespan or stop():
         return None
@@ -37,11 +44,8 @@ def lagrangian_bound(
     progress(Progress("lower bound"))
     # The relaxation tabulates the windows' costs, in no more entries than there is time to fill.
     relaxation = Relaxation(instance, threads, entries_within(stop))
-    steps = ASCENT.most_steps
-    if stop.iterations is not None:
-        steps = min(steps, ASCENT.steps_per_iteration * stop.iterations)
     # The ascent adjusts the dual prices to raise the bound, and reports it to the certificate.
-    dual_prices = ascend(relaxation, steps, stop, certificate.raise_to)
+    dual_prices = ascend(relaxation, most_steps(stop), stop, certificate.raise_to)
     # `rules_out_on_time` is a proof that every valid schedule has a late job.
     certificate.rules_out_on_time |= relaxation.rules_out_on_time
     if dual_prices is not None:
@@ -50,4 +54,6 @@ def lagrangian_bound(
         node_worth = dual_prices.capacity_price.sum(axis=1) * relaxation.pools.units_per_node
         certificate.node_worth = dict(zip(instance.campaign.cluster.pools, node_worth.tolist(), strict=True))
         certificate.kilowatt_worth = dict(enumerate((1000 * dual_prices.power.sum(axis=1)).tolist()))
+        if with_cuts:
+            tighten(relaxation, dual_prices, stop, certificate.raise_to)
     return dual_prices

@@ -2,7 +2,7 @@
 
 The relaxed limits are each pool's GPUs, each site's power cap, and the rule that a host is on while anything runs on
 it. For any dual prices, the cost of the cheapest windows, less the price of the limits themselves, is no more than the
-value of any valid schedule without late jobs.
+value of any valid schedule without late jobs. *Cuts* are further constraints, which are relaxed in the same way.
 
 Capacity is counted in *units*, which are GPUs. The least cost of each window comes from a *table*, which depends on the
 power and host prices, but not on those of capacity.
@@ -14,6 +14,7 @@ is what a watt for one slot adds to the objective.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,11 +23,12 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, provable_ceilings
+from pulseplan.solvers.bounds.cuts.interface import Cuts
 from pulseplan.solvers.bounds.params import TABLE
 from pulseplan.solvers.bounds.pools import Pools, pools_of, usable_units
 from pulseplan.solvers.bounds.table import MOST_ENTRIES, fill, new_table
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
-from pulseplan.solvers.kernels.windows.layout import PICK, Prices, Table
+from pulseplan.solvers.kernels.windows.layout import PICK, Prices, Surcharges, Table
 from pulseplan.solvers.kernels.windows.pricing import ONWARD, Choices, Usage, choose, measure
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
@@ -40,15 +42,16 @@ class DualPrices:
     capacity_price: Floats  # [pool, slot] for a unit of capacity
     power: Floats  # [site, slot] for a watt under the cap
     host_share: Floats  # [pool, slot], 0 to 1: how much of a shared host's cost falls on its jobs
+    cut_prices: tuple[Floats, ...] = ()  # for each family of the relaxation's `cuts`
 
 
-def prices_for(problem: Problem, pools: Pools, dual_prices: DualPrices) -> Prices:
+def _prices_for(problem: Problem, pools: Pools, tariff: Floats, dual_prices: DualPrices) -> Prices:
     """Return what power, idle GPUs and hosts cost in each pool and slot, dual prices included.
 
     Each is taken on the pool's most favourable node, so that the bound holds whichever nodes a job gets.
     """
     # `pools.host_w` and `pools.gpu_idle_w` are [2, pool]: the least and the most in each pool.
-    tariff = (problem.tariff + dual_prices.power)[problem.pools["site"]]
+    tariff = (tariff + dual_prices.power)[problem.pools["site"]]
     host = (tariff * pools.host_w[:, :, None]).min(axis=0)
     idle_gpu = (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0)
     # `host` is the cost of a host being on. Jobs that share nodes are charged their part of `shared_host`, and
@@ -60,7 +63,8 @@ class Relaxation:
     """Evaluates the Lagrangian dual function of one instance.
 
     Call `retabulate` to set the power and host prices, and then `bound` for any capacity prices. `picks` and `usage`
-    describe the windows behind the latest bound. `most_entries` limits the size of the cost table.
+    describe the windows behind the latest bound. `most_entries` limits the size of the cost table. `cuts` lists the
+    families of cuts that have prices, and is empty at first.
 
     Heat is not tracked. In its place, `ceilings` give the most watts that a GPU may draw in each mode. The result is a
     true bound only with *provable* ceilings, the default, which no valid schedule exceeds.
@@ -69,7 +73,9 @@ class Relaxation:
     def __init__(
         self, instance: Instance, threads: int, most_entries: int = MOST_ENTRIES, ceilings: Ceilings | None = None
     ) -> None:
+        self.instance = instance
         self.problem = problem = instance.problem
+        self.tariff = problem.tariff  # what the windows are charged for a watt, by [site, slot]
         self.pools = pools = pools_of(problem)
         self.table = table = new_table(instance, pools, ceilings or provable_ceilings(instance), most_entries)
         self.threads = int(np.clip(len(table.costs) // TABLE.entries_per_thread, 1, threads))
@@ -80,11 +86,13 @@ class Relaxation:
         # The table postpones the due time of a segment that cannot meet it, so any postponement proves lateness.
         self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.tolerance).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
+        self.cuts: list[Cuts] = []
         # `capacity_price_before` is the running sum of the capacity prices, by [pool, boundary]. `onward` is the
         # dynamic programme's memory: for each start of each segment, the best start from there on, and its cost with
         # all descendants. `picks` receives each segment's chosen mode and window.
         self._choices = Choices(
             capacity_price_before=np.zeros((len(problem.pools), problem.slots + 1)),
+            surcharges=Surcharges(),
             onward=np.zeros(table.ranges["starts"].sum(), ONWARD),
             picks=np.zeros(len(problem.segments), PICK),
         )
@@ -94,9 +102,10 @@ class Relaxation:
         self._part_solvers = [partial(self._choose, part, np.zeros((2, scratch_length))) for part in parts]
 
     def initial_prices(self) -> DualPrices:
-        """Return the starting dual prices: nothing for capacity or power, and jobs bear their whole share of a host."""
+        """Return the starting dual prices: jobs bear their whole share of a host, and all else is free."""
         shape = (len(self.problem.pools), self.problem.slots)
-        return DualPrices(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape))
+        cut_prices = tuple(np.zeros(len(cuts.scale)) for cuts in self.cuts)
+        return DualPrices(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape), cut_prices)
 
     def retabulate(self, dual_prices: DualPrices, paces: int, stop: Stop) -> bool:
         """Fill the cost table for these power and host prices, trying up to `paces` paces for each group of modes.
@@ -106,7 +115,7 @@ class Relaxation:
 
         Returns False if `stop` came first. In that case `bound` must not be called.
         """
-        self.prices = prices = prices_for(self.problem, self.pools, dual_prices)
+        self.prices = prices = _prices_for(self.problem, self.pools, self.tariff, dual_prices)
         # The most favourable number of hosts to be on: the fewest possible where they cost, and all where they earn.
         self.host_limit = np.where(prices.host >= 0, self.busy_hosts, self.pools.sizes[:, None])
         capped = dual_prices.power > 0
@@ -116,12 +125,17 @@ class Relaxation:
         self._constant -= float((dual_prices.power[capped] * self.spare_w[capped]).sum())
         return fill(self.problem, self.table, prices, paces, self.threads, stop)
 
-    def bound(self, capacity_price: Floats) -> float:
-        """Choose the cheapest windows under these [pool, slot] capacity prices, and return the lower bound.
+    def bound(self, capacity_price: Floats, cut_prices: Sequence[Floats] = ()) -> float:
+        """Choose the cheapest windows under these prices of capacity and of cuts, and return the lower bound.
 
         Sets `rules_out_on_time` if some job, or tree of dependent jobs, has no windows that are on time.
         """
         np.cumsum(capacity_price, axis=1, out=self._choices.capacity_price_before[:, 1:])
+        surcharges, limits = Surcharges(), float((capacity_price * self.capacity).sum())
+        for cuts, prices in zip(self.cuts, cut_prices, strict=True):
+            surcharges, limit = cuts.charge(prices, surcharges)
+            limits += limit
+        self._choices = self._choices._replace(surcharges=surcharges)
         if self.threads > 1:
             outcomes = run_on_threads(self._part_solvers, self.threads, lambda: False)
         else:
@@ -129,7 +143,7 @@ class Relaxation:
         # A task gives None only if it was halted before it began, which never happens here.
         costs, without_window = zip(*filter(None, outcomes), strict=True)
         self.rules_out_on_time |= any(without_window)
-        return math.fsum(costs) + self._constant - float((capacity_price * self.capacity).sum())
+        return math.fsum(costs) + self._constant - limits
 
     @property
     def picks(self) -> Array:

@@ -125,8 +125,8 @@ def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Arr
     ranges["end"] = np.ceil(ranges["due"])
     has_parent = segments["first_child"] > segments["first_parent"]
     ranges["parent"] = NONE
-    # The bound keeps only the last parent, which makes precedence a forest. `relatives` lists a segment's parents just
-    # before its `first_child`.
+    # The subproblem keeps only the last parent, which makes precedence a forest. `relatives` lists a segment's parents
+    # just before its `first_child`.
     ranges["parent"][has_parent] = problem.relatives[segments["first_child"][has_parent] - 1]
 
     # A window's span is its last slot less its first: least at the mode's top speed, and most at its slowest point.
@@ -153,6 +153,9 @@ def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Arr
     entries = tabulated_modes["lengths"] * ranges["starts"][segment_of]
     ranges["at"] = ranges["starts"].cumsum() - ranges["starts"]
     tabulated_modes["at"] = entries.cumsum() - entries
+    ranges["slots"] = window_slots.clip(0)
+    for records, cells in ((ranges, ranges["slots"]), (tabulated_modes, ranges["slots"][segment_of])):
+        records["cells_at"] = cells.cumsum() - cells
     return ranges, tabulated_modes
 
 

@@ -27,6 +27,8 @@ from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import JOULES_PER_KWH, tariff_of, weighted_price
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.conditions import initial_dies_c, is_monotone, warmest_supply_c
+from pulseplan.solvers.bounds.cuts.lateness import Allowance
+from pulseplan.solvers.bounds.late_jobs import bound_value_within
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
@@ -104,18 +106,23 @@ class RelaxedCampaign:
         return Instance(replace(campaign, jobs=jobs, cluster=replace(campaign.cluster, sites=sites)))
 
     def raise_bound(
-        self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
+        self,
+        certificate: Certificate,
+        threads: int,
+        stop: Stop,
+        progress: ProgressCallback,
+        allowance: Allowance | None = None,
     ) -> DualPrices | None:
         """Raise `certificate` to the weighted sum of lower bounds on the objective's terms.
 
-        Returns the bound's dual prices if they are those of the campaign itself, which is so for a plain one.
+        The bound holds for the valid schedules without late jobs, or else for those within the `allowance` of lateness.
+        Returns its dual prices if they are those of the campaign itself, which is so for a plain one without that.
         """
         if self._is_plain and self.instance:
-            quick_bound(self.instance, certificate)
-            return lagrangian_bound(self.instance, certificate, threads, stop, progress)
+            return _bound_windows(self.instance, certificate, threads, stop, progress, allowance)
         original = self._original
         weights = self._original.objective_weights
-        bound = self._tariff_bound(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
+        bound = self._tariff_bound(certificate, threads, stop, progress, allowance) if np.any(self._prices) else 0.0
         if weights.makespan_s:
             bound += weights.makespan_s * self._makespan_bound_s(stop)
         if weights.completion_s:
@@ -184,9 +191,18 @@ class RelaxedCampaign:
         cop = Signal(times_s, np.divide(1, cooling, out=np.full(len(cooling), np.inf), where=cooling > 0))
         return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
 
-    def _tariff_bound(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
+    def _tariff_bound(
+        self,
+        certificate: Certificate,
+        threads: int,
+        stop: Stop,
+        progress: ProgressCallback,
+        allowance: Allowance | None,
+    ) -> float:
         """Return a lower bound on the energy, cost and carbon terms together."""
         original = self._original
+        if allowance:  # any fluid job may be among the late ones
+            original = replace(original, jobs=replace(original.jobs, deadline_s=np.full(len(original.jobs), np.inf)))
         tariff = tariff_of(self._campaign)
         window_bound = Certificate()
         # `splits_hosts` charges a job that shares a node for its share of the host's power. That is valid only if all
@@ -200,9 +216,8 @@ class RelaxedCampaign:
                 break
             value += fluid.least_value(job)
         if self.instance:
-            # Both calls raise the bound in `window_bound`. `rules_out_on_time` is a proof that some job must be late.
-            quick_bound(self.instance, window_bound)
-            lagrangian_bound(self.instance, window_bound, threads, stop, progress)
+            _bound_windows(self.instance, window_bound, threads, stop, progress, allowance)
+            # `rules_out_on_time` is a proof that some job must be late.
             certificate.rules_out_on_time |= window_bound.rules_out_on_time
             value += window_bound.lower_bound
         # The plant can save too: by cooling the empty cluster more cheaply, and by running fans at negative prices.
@@ -254,3 +269,19 @@ class RelaxedCampaign:
             if optimum:
                 bounds_s.append(optimum.finish_s)
         return float(max(bounds_s))
+
+
+def _bound_windows(
+    instance: Instance,
+    certificate: Certificate,
+    threads: int,
+    stop: Stop,
+    progress: ProgressCallback,
+    allowance: Allowance | None,
+) -> DualPrices | None:
+    """Raise `certificate` to the bounds that give each job one window. Returns any dual prices for on-time plans."""
+    quick_bound(instance, certificate)
+    if allowance is None:
+        return lagrangian_bound(instance, certificate, threads, stop, progress)
+    bound_value_within(instance, allowance, certificate, threads, stop)
+    return None

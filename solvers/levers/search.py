@@ -158,7 +158,9 @@ class _SettingsSearch:
             if _can_be_priced(lowered.campaign):
                 # Both calls raise the bound in `certificate`.
                 quick_bound(lowered.instance, certificate)
-                dual_prices = lagrangian_bound(lowered.instance, certificate, context.threads, stop, context.progress)
+                dual_prices = lagrangian_bound(
+                    lowered.instance, certificate, context.threads, stop, context.progress, with_cuts=False
+                )
             context = replace(
                 context,
                 certificate=certificate,

@@ -23,7 +23,12 @@ SIMULATOR, ASSIGNMENT = "simulator", "assignment"
 # Each stage's entry points, within `pulseplan.solvers`. They go by name, so that a run imports only those it needs.
 _ENTRY_POINTS = {
     "backfill": ("kernels.moves.backfill:backfill",),
-    "bound": ("kernels.windows.costs:tabulate", "kernels.windows.pricing:choose", "kernels.windows.pricing:measure"),
+    "bound": (
+        "kernels.windows.costs:tabulate",
+        "kernels.windows.pricing:choose",
+        "kernels.windows.pricing:measure",
+        "kernels.windows.knapsack:pack",
+    ),
     "decoder": ("kernels.moves.decoder:decode",),
     "front": ("kernels.moves.power:add_power",),
     "anneal": ("kernels.moves.loading:load", "kernels.moves.reinsertion:improve"),

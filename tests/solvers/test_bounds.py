@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +10,16 @@ import pytest
 import pulseplan as pp
 from pulseplan.solvers.bounds.ascent import ascend
 from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.bounds.cuts.lateness import Allowance
+from pulseplan.solvers.bounds.cuts.tightening import tighten
+from pulseplan.solvers.bounds.late_jobs import bound_value_within
 from pulseplan.solvers.bounds.proving import quick_bound
 from pulseplan.solvers.bounds.relaxation import Relaxation
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 
 from plain_campaign import HOUR_S, job, plain_campaign
-from random_campaigns import random_campaign, random_schedule
+from random_campaigns import occupied_campaign, random_campaign, random_schedule
 from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
@@ -33,12 +37,27 @@ def test_no_bound_is_above_a_valid_plan_without_late_jobs(seed):
     if campaign.objective != "makespan":
         relaxations = [Relaxation(instance, 1, entries) for entries in (10**6, 150, 1)]  # ever coarser windows
         for relaxation in relaxations:
-            ascend(relaxation, 60, Stop(), bounds.append)
+            dual_prices = ascend(relaxation, 60, Stop(), bounds.append)
+            tighten(relaxation, dual_prices, Stop(iterations=2), bounds.append)
     plans = [pp.plan(campaign, "ga", iterations=6).replay]
     plans += [pp.replay(campaign, random_schedule(campaign, attempt)) for attempt in range(4)]
     for plan in (plan for plan in plans if plan.valid and not plan.late_jobs):
         assert max([certificate.lower_bound, *bounds]) <= plan.value + 1e-9 * abs(plan.value)
         assert not any(relaxation.rules_out_on_time for relaxation in relaxations)
+
+
+@pytest.mark.parametrize("seed", some(range(200, 320), 16))
+def test_no_bound_is_above_a_valid_plan_within_its_allowance_of_lateness(seed):
+    campaign = occupied_campaign(seed) if seed % 3 == 0 else random_campaign(seed)
+    jobs = replace(campaign.jobs, deadline_s=(campaign.jobs.release_s + campaign.jobs.deadline_s) / 3)
+    campaign = replace(campaign, jobs=jobs, deadlines="soft")
+    result = pp.plan(campaign, "ga", iterations=4)
+    if result.valid:
+        lateness, certificate = result.replay.lateness, Certificate()
+        allowance = Allowance(lateness.late_weight, lateness.weighted_lateness_s)
+        bound_value_within(Instance(campaign), allowance, certificate, 1, Stop(iterations=4))
+        assert max(certificate.lower_bound, result.lower_bound) <= result.value + 1e-9 * abs(result.value)
+        assert result.findings.least_late_jobs <= result.late_jobs
 
 
 @pytest.mark.parametrize("seed", range(10))

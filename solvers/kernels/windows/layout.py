@@ -11,6 +11,8 @@ first slots from `first_start + start_index * stride`, and last slots from `(lea
 
 from typing import NamedTuple
 
+import numpy as np
+
 from pulseplan.solvers.kernels.core.records import Array, record
 
 RANGE = record(  # the starts open to a segment
@@ -20,11 +22,14 @@ RANGE = record(  # the starts open to a segment
     starts="i8",  # how many entries there are for each length
     stride="i8",  # the slots between those entries
     at="i8",  # its offset in arrays that have an element for every start of every segment
-    # The segment that it waits for, or NONE. The bound keeps only one predecessor, so that precedence is a forest.
+    slots="i8",  # how many lie from `first_start` up to `end`
+    cells_at="i8",  # its offset in arrays that have an element for each of those slots of every segment
+    # The segment that it waits for, or NONE. The subproblem keeps only one predecessor, so that precedence is a forest.
     parent="i8",
 )
 TABULATED_MODE = record(  # the windows of a mode
     at="i8",  # where its entries start in Table.costs
+    cells_at="i8",  # its offset in arrays that have an element for each slot of its segment's range, for every mode
     least="i8",  # strides from the first slot to the last in the shortest entry
     lengths="i8",  # how many entries there are for each start
     units="i8",  # what it takes of the pool's capacity
@@ -51,7 +56,8 @@ CURVE = record(  # modes whose nodes cost the same for each unit of work
     shares="?",  # whether its modes leave room on a node for other segments
 )
 # The window chosen for a segment, and its entry in Table.costs. `mode` is NONE for a segment with no window.
-PICK = record(cost="f8", mode="i8", start="i8", end="i8", entry="i8")
+# `lateness` is the least by which the window misses the segment's deadline.
+PICK = record(cost="f8", lateness="f8", mode="i8", start="i8", end="i8", entry="i8")
 
 
 class Table(NamedTuple):
@@ -79,3 +85,16 @@ class Prices(NamedTuple):
     # What segments that share nodes pay in place of `host`: that cost times a dual price between 0 and 1. The bound
     # accounts for the rest in a constant term.
     shared_host: Array
+
+
+class Surcharges(NamedTuple):
+    """What the dual prices of cuts add to the cost of a window.
+
+    Each array holds running sums of prices, over the elements that `cells_at` refers to. It is empty if there are none.
+    """
+
+    running_before: Array = np.zeros(0)  # by mode: for each slot in which it runs
+    started_before: Array = np.zeros(0)  # by segment: for each slot from its start on
+    unfinished_before: Array = np.zeros(0)  # by segment: for each slot before its end
+    late_price: float = 0.0  # for each unit of weight of a late segment
+    lateness_price: float = 0.0  # for each unit of weight and each slot by which it is late

@@ -1,7 +1,8 @@
 """The Lagrangian subproblem: each segment's cheapest window when capacity has a price instead of a limit.
 
 It also measures what those windows use, for the subgradient. Each segment keeps at most one parent, so precedence is a
-forest, which is solved by dynamic programming from the leaves.
+forest, which is solved by dynamic programming from the leaves. *Cuts* price the other parents and further constraints,
+by *surcharges* that depend on a window's start or on its end.
 
 Capacity is counted in *units*, which are GPUs. The table of costs has an entry for each length and each start of a
 mode, with starts `stride` slots apart. A *pick* is the entry that a segment chooses. If the stride is above 1, an entry
@@ -25,16 +26,17 @@ from typing import NamedTuple
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record, record
 from pulseplan.solvers.kernels.placing.windows import point_at_pace
 from pulseplan.solvers.kernels.windows.costs import end_point_under_cap, end_point_under_heat, host_share
-from pulseplan.solvers.kernels.windows.layout import Prices, Table
-from pulseplan.solvers.runtime.jit import entry_point, kernel
+from pulseplan.solvers.kernels.windows.layout import Prices, Surcharges, Table
+from pulseplan.solvers.runtime.jit import entry_point, inlined_kernel, kernel
 
 ONWARD = record(cost="f8", index="i8")
 
 
 class Choices(NamedTuple):
-    """The capacity prices that `choose` reads, and the arrays that it writes."""
+    """The prices that `choose` reads, and the arrays that it writes."""
 
     capacity_price_before: Array  # [pool, boundary]: the price of one unit of capacity in all slots before it
+    surcharges: Surcharges
     onward: Array  # ONWARD, by start: the best start from this one on, and its cost with all descendants
     picks: Array  # [segment] PICK
 
@@ -52,7 +54,7 @@ def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_
     """Write the cheapest windows of the segments in `trees` into `choices.picks`.
 
     `trees` lists the segments of whole precedence trees, parents first. `work_rows` is two rows of working memory.
-    Returns the total cost, capacity prices included, and the number of trees left out of it because they have no
+    Returns the total cost, dual prices included, and the number of trees left out of it because they have no
     windows.
     """
     for position in range(len(trees) - 1, -1, -1):
@@ -95,12 +97,52 @@ def _children_cost(problem: Problem, table: Table, onward: Array, number: int, e
     return cost
 
 
+@inlined_kernel
+def _least_lateness(segment: Record, end: int, tolerance: float) -> float:
+    """Return the slots by which a segment is certain to be late, if the slot in which it finishes is `end - 1`."""
+    finish = max(end - 1.0, segment.earliest + segment.least_length)
+    # Replay forgives a little on the start, on the work and on the deadline.
+    return float(max(finish - 3 * tolerance - segment.deadline, 0.0))
+
+
+@inlined_kernel
+def _start_surcharge(surcharges: Surcharges, span: Record, tabulated: Record, start: int) -> float:
+    """Return the part of a window's surcharges that depends on its start."""
+    running_before, started_before = surcharges.running_before, surcharges.started_before
+    offset = min(start - span.first_start, span.slots)
+    surcharge = 0.0
+    if len(running_before) > 0:
+        surcharge -= running_before[tabulated.cells_at + offset]
+    if len(started_before) > 0:
+        surcharge += started_before[span.cells_at + span.slots] - started_before[span.cells_at + offset]
+    return surcharge
+
+
+@inlined_kernel
+def _end_surcharge(
+    surcharges: Surcharges, segment: Record, span: Record, tabulated: Record, end: int, tolerance: float
+) -> float:
+    """Return the part of a window's surcharges that depends on its end."""
+    running_before, unfinished_before = surcharges.running_before, surcharges.unfinished_before
+    offset = min(end - span.first_start, span.slots)
+    surcharge = 0.0
+    if len(running_before) > 0:
+        surcharge += running_before[tabulated.cells_at + offset]
+    if len(unfinished_before) > 0:
+        surcharge += unfinished_before[span.cells_at + offset] - unfinished_before[span.cells_at]
+    lateness = _least_lateness(segment, end, tolerance)
+    if lateness > 0:
+        surcharge += segment.weight * (surcharges.late_price + surcharges.lateness_price * lateness)
+    return surcharge
+
+
 @kernel
 def _price_starts(problem: Problem, table: Table, choices: Choices, number: int, least: Array, ending: Array) -> None:
     """Fill `choices.onward` for a segment whose children are done. `least` and `ending` are working memory."""
     segment, span = problem.segments[number], table.ranges[number]
     starts = span.starts
     stride = span.stride
+    surcharges = choices.surcharges
     onward = choices.onward[span.at : span.at + span.starts]
     for index in range(starts):
         onward[index].cost, onward[index].index = math.inf, index
@@ -112,6 +154,7 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
         for index in range(starts + tabulated.lengths - 1):
             end = min(span.first_start + (tabulated.least + index) * stride + 1, problem.slots)
             ending[index] = tabulated.priced_units * capacity_price_before[end]
+            ending[index] += _end_surcharge(surcharges, segment, span, tabulated, end, table.tolerance)
             if segment.end_child > segment.first_child:
                 ending[index] += _children_cost(problem, table, choices.onward, number, end)
         for index in range(starts):
@@ -120,9 +163,8 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
             _lower(least[:starts], table.costs[tabulated.at + length_index * starts :], ending[length_index:])
         for index in range(starts):
             start = min(span.first_start + index * stride + stride - 1, problem.slots)
-            onward[index].cost = min(
-                onward[index].cost, least[index] - tabulated.priced_units * capacity_price_before[start]
-            )
+            cost = least[index] - tabulated.priced_units * capacity_price_before[start]
+            onward[index].cost = min(onward[index].cost, cost + _start_surcharge(surcharges, span, tabulated, start))
     # A segment may also start later, so each start takes the best of those from it on.
     for index in range(starts - 2, -1, -1):
         if onward[index + 1].cost < onward[index].cost:
@@ -156,12 +198,15 @@ def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, 
             cost = table.costs[entry] + tabulated.priced_units * (
                 capacity_price_before[end] - capacity_price_before[pick.start]
             )
+            cost += _start_surcharge(choices.surcharges, span, tabulated, pick.start)
+            cost += _end_surcharge(choices.surcharges, segment, span, tabulated, end, table.tolerance)
             cost += _children_cost(problem, table, choices.onward, number, end)
             if cost < pick.cost:
                 pick.cost = cost
                 pick.mode = mode
                 pick.end = end
                 pick.entry = entry
+    pick.lateness = _least_lateness(segment, pick.end, table.tolerance)
 
 
 @entry_point
