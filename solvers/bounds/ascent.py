@@ -40,12 +40,20 @@ from pulseplan.solvers.runtime.interface import Stop
 class StepSizes(NamedTuple):
     """How many steps an ascent takes at most. Their size decays geometrically from the first to the last."""
 
-    count: int
+    steps: int
     first: float
     last: float
 
+    def progress(self, step: int, stop: Stop) -> float:
+        """Return how far the ascent has come, from 0 to 1: by steps or by time, whichever is further on."""
+        return max(step / self.steps, stop.share_used(0))  # with 0 iterations done, that measures only the time
 
-class _Direction:
+    def at(self, progress: float) -> float:
+        """Return the step size at this point of the ascent."""
+        return float(self.first * (self.last / self.first) ** progress)
+
+
+class Direction:
     """A step direction as in Adam: the subgradient with momentum, scaled slot by slot to a size of about 1."""
 
     def __init__(self, momentum: float) -> None:
@@ -70,8 +78,8 @@ class _TablePrices:
         self._relaxation = relaxation
         self._mean_tariff = max(float(np.abs(problem.tariff).mean()), 1e-300)
         self._is_in_site = np.equal.outer(np.arange(len(problem.tariff)), problem.pools["site"])  # [site, pool]
-        self._power_direction = _Direction(ASCENT.table_momentum)
-        self._host_direction = _Direction(ASCENT.table_momentum)
+        self._power_direction = Direction(ASCENT.table_momentum)
+        self._host_direction = Direction(ASCENT.table_momentum)
         self._samples: list[Array] = []
 
     def note(self, usage: Usage) -> None:
@@ -101,8 +109,8 @@ class _WindowPrices:
     def __init__(self, relaxation: Relaxation) -> None:
         self._relaxation = relaxation
         self._capacity_scale = unit_cost(relaxation.problem, relaxation.pools, relaxation.table)
-        self._capacity_direction = _Direction(ASCENT.momentum)
-        self._cut_directions = [_Direction(ASCENT.momentum) for _ in relaxation.cuts]
+        self._capacity_direction = Direction(ASCENT.momentum)
+        self._cut_directions = [Direction(ASCENT.momentum) for _ in relaxation.cuts]
 
     def step(self, dual_prices: DualPrices, usage: Usage, step_size: float) -> DualPrices:
         """Return the prices after a step of this size. `usage` is that of the latest windows."""
@@ -161,16 +169,14 @@ def climb(
     window_prices = _WindowPrices(relaxation)
     best_prices, best_bound = dual_prices, -math.inf
     table_updates = 0  # updates of the power and host prices
-    for step in range(step_sizes.count):
+    for step in range(step_sizes.steps):
         if (bound := relaxation.bound(dual_prices.capacity_price, dual_prices.cut_prices)) > best_bound:
             best_prices, best_bound = dual_prices, bound
             report(bound)
         if stop():
             break
-        # From 0 to 1, by steps or by time, whichever is further on. With 0 iterations done, `share_used` measures only
-        # the time.
-        progress = max(step / step_sizes.count, stop.share_used(0))
-        step_size = step_sizes.first * (step_sizes.last / step_sizes.first) ** progress
+        progress = step_sizes.progress(step, stop)
+        step_size = step_sizes.at(progress)
         usage = relaxation.usage(with_power=table_prices is not None)
         dual_prices = window_prices.step(dual_prices, usage, step_size)
         if table_prices is None:

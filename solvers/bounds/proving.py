@@ -10,6 +10,7 @@ from pulseplan.solvers.bounds.ascent import ascend, most_steps
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.cuts.tightening import tighten
 from pulseplan.solvers.bounds.floor import value_floor
+from pulseplan.solvers.bounds.hosts import floor_with_whole_hosts
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.params import ASCENT
 from pulseplan.solvers.bounds.pools import pools_of
@@ -21,8 +22,9 @@ from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 
 def quick_bound(instance: Instance, certificate: Certificate) -> None:
     """Raise the certificate to the quick bound for the objective, which needs no search and no compiled code."""
-    bound = makespan_bound_s if instance.problem.minimises_makespan else value_floor
-    certificate.raise_to(bound(instance, pools_of(instance.problem)))
+    pools = pools_of(instance.problem)
+    for bound in [makespan_bound_s] if instance.problem.minimises_makespan else [value_floor, floor_with_whole_hosts]:
+        certificate.raise_to(bound(instance, pools))
 
 
 def lagrangian_bound(

@@ -2,8 +2,8 @@
 
 The usual bound gives each job one window. A job that checkpoints can be *cut* into segments that run one after another,
 and a *divisible* job can be *split* into parts that run at different sites, each on a share of its data. Such a job has
-no single window, and is treated as a *fluid* instead: it may stop and resume at will, on a cluster that it has to
-itself. That only adds to its choices, so its least value as a fluid is a lower bound.
+no single window, and is treated as a *fluid* instead: it may stop and resume at will. That only adds to its
+choices, so the least value of such jobs as fluids is a lower bound.
 
 A campaign is *monotone* if a job only ever adds power and heat. Leaving a job out then breaks no limit for the others.
 
@@ -25,6 +25,7 @@ from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import JOULES_PER_KWH, tariff_of, weighted_price
+from pulseplan.solvers.bounds.ageing import least_wear
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.conditions import initial_dies_c, is_monotone, warmest_supply_c
 from pulseplan.solvers.bounds.cuts.lateness import Allowance
@@ -35,6 +36,7 @@ from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.fluid import Fluid
+from pulseplan.solvers.levers.fluid_competition import least_value_together
 from pulseplan.solvers.levers.lowering import Lowered, with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
 from pulseplan.solvers.levers.plant.supply import ramped_c
@@ -42,7 +44,7 @@ from pulseplan.solvers.levers.reserving import with_reserves
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 
-_TIME_SHARE = 0.1  # of the time left, for bounding the fluid jobs, and again for the programme that splits jobs
+_TIME_SHARE = 0.1  # of the time left, for each bound on the fluid jobs, and for the programme that splits jobs
 _NO_LIMIT_C = 1e6  # a die limit that nothing reaches
 
 
@@ -131,6 +133,8 @@ class RelaxedCampaign:
             bound += weights.peak_temperature_c * (initial_dies_c(original).max() - TOLERANCE)
         if self._is_monotone:  # then the peak is at least the idle power
             bound += weights.peak_power_kw * original.cluster.nodes.idle_w.sum() / 1000
+        if self._is_monotone and weights.wear:
+            bound += weights.wear * least_wear(self._campaign)
         certificate.raise_to(float(bound))
         return None
 
@@ -215,6 +219,7 @@ class RelaxedCampaign:
             if may_skip and stage():
                 break
             value += fluid.least_value(job)
+        value = max(value, least_value_together(original, fluid, self.fluid_jobs, stop.stage(_TIME_SHARE)))
         if self.instance:
             _bound_windows(self.instance, window_bound, threads, stop, progress, allowance)
             # `rules_out_on_time` is a proof that some job must be late.
