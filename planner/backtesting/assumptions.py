@@ -1,0 +1,56 @@
+"""Say which of a backtest's inputs were assumed, and not taken from the site's own records."""
+
+import math
+from collections.abc import Iterator
+
+from pulseplan.backtesting.as_run import pools_for
+from pulseplan.backtesting.history import History
+from pulseplan.backtesting.publication import PUBLISHED_BY
+from pulseplan.models.backtest import Row
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import by_signal, held_rates
+from pulseplan.reports.wording import describe_forecasts, duration, instant
+
+
+def assumptions_of(history: History, period: Campaign) -> Iterator[str]:
+    """Yield a sentence for each assumption. `period` is the campaign over which the rows are counted."""
+    app = period.jobs.app[0]
+    yield f"Every job ran at the top clock, and has the speed and watts of the app {app!r} at the others."
+    if history.from_submission:
+        yield (
+            "A job arrives when it was submitted. The history shows no holds, dependencies or quotas, so some jobs "
+            "start earlier here than they could have."
+        )
+    else:
+        yield "A job arrives when it really started, since a history shows no holds, dependencies or quotas."
+    yield from history.assumptions
+    if len(pools_for(period, app)) > 1:
+        yield "The nodes on which jobs ran are not read: each is put on the first site and node type that had room."
+    if (period.jobs.gpus_per_node < period.cluster.nodes.gpus.max()).any():
+        yield "Jobs that take a part of a node share it wherever their GPUs fit."
+    if period.objective == "cost":
+        yield f"The online run learns the next day's prices at {PUBLISHED_BY:%H:%M}, as from a day-ahead market."
+    for site in period.cluster.sites:
+        if (site.power_cap_w.values < math.inf).any():
+            yield f"Only the plan in hindsight is checked against the power cap of site {site.name}."
+        if site.cop is None:
+            yield f"Site {site.name} gives no cop, so its cooling follows a standard curve of the supply temperature."
+    for (site_index, signal), rates in by_signal(held_rates(period)).items():
+        spans_s = [(each.first_slot * period.slot_s, (each.end_slot or math.inf) * period.slot_s) for each in rates]
+        held_s = sum(min(end_s, period.horizon_s) - start_s for start_s, end_s in spans_s)
+        yield (
+            f"Site {period.cluster.sites[site_index].name} has no {signal} for {duration(held_s)}, first at "
+            f"{instant(period, spans_s[0][0])}. The last figure is held then."
+        )
+    yield from describe_forecasts(period)
+
+
+def notes_on_hindsight(campaign: Campaign, row: Row | None, explanation: str | None) -> list[str]:
+    """Say why the plan in hindsight is absent, or why it may have late jobs although the history itself has none."""
+    if row is None:
+        return [f"No valid plan was found in hindsight: {explanation}"]
+    note = (
+        f"The plan in hindsight has late jobs. It starts jobs on slots of {duration(campaign.slot_s)}, which uses up "
+        "some of the allowed delay, and its search is brief."
+    )
+    return [note] if row.late_jobs else []
