@@ -33,6 +33,7 @@ class Result:
         interrupted: Whether Ctrl-C ended the search.
         lower_bound: A value that no valid schedule can beat unless it ranks worse in lateness, or None if none was
             proved. For an invalid plan it holds for the valid schedules without late jobs.
+        on_time_bound: The same for the valid schedules without late jobs, whether or not this one has any.
         findings: What the review of the plan found, such as why jobs are late.
         search: What the population search did, and on which device.
         health: Wear and hot spots against the top-clock baseline, if the campaign asks for them.
@@ -49,6 +50,7 @@ class Result:
     explanation: str | None
     interrupted: bool = False
     lower_bound: float | None = None
+    on_time_bound: float | None = None
     findings: Findings = field(default_factory=Findings)
     search: SearchStatistics = field(default_factory=SearchStatistics)
     health: Mapping[str, Any] | None = None

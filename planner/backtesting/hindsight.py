@@ -69,4 +69,4 @@ def plan_in_hindsight(
     pulses = result.schedule.to_frame()[list(PULSE_COLUMNS)]
     finishes_s = pulses["job"].map(result.replay.jobs.set_index("job")["finish_s"])
     pulses = pulses.assign(end_s=np.minimum(pulses["end_s"], finishes_s))
-    return Hindsight(fill_in(campaign, pulses[pulses["end_s"] > pulses["start_s"]]), is_planned, result.lower_bound)
+    return Hindsight(fill_in(campaign, pulses[pulses["end_s"] > pulses["start_s"]]), is_planned, result.on_time_bound)

@@ -74,6 +74,7 @@ def run_pipeline(task: Task, seed: int, given: Campaign | None = None) -> Result
         explanation=outcome.explanation,
         interrupted=task.stop.interrupted,
         lower_bound=_reported_bound(scale * bound, best),
+        on_time_bound=_reported_bound(scale * task.certificate.lower_bound, best),
         findings=_scaled(findings, scale),
         search=task.statistics,
         health=best.health(top_clock) if given.wear and best.valid else None,
@@ -119,7 +120,7 @@ def _baseline_replay(users_campaign: Campaign, baseline: BaselinePlan) -> Replay
 def _reported_bound(bound: float, best: Replay) -> float | None:
     """Return the proved lower bound, or None if there is none.
 
-    A valid plan can lie below its bound only by rounding, and the bound is then lowered to its value.
+    A bound that passes a valid plan's value only by rounding is lowered to that value.
     """
     if bound == -math.inf:
         return None

@@ -57,9 +57,9 @@ def test_wear_counts_the_idle_nodes_and_most_of_what_a_job_adds():
     assert idle_h + 0.8 * added_h < pp.lower_bound(campaign) <= idle_h + added_h
 
 
-@pytest.mark.parametrize("seed", some(range(40), 6))
+@pytest.mark.parametrize("seed", some(range(40), 10))
 def test_no_plan_wears_less_than_the_bound(seed):
     campaign = replace(lever_campaign(seed), objective="weighted", weights=Weights(wear=1.0))
-    result = pp.plan(campaign, "ga", iterations=1)
+    result = pp.plan(campaign, "easy", iterations=1, clock_mhz=700)
     if result.valid:  # thermal cycles are not bounded, and would hide an error
         assert result.lower_bound <= result.replay.wear()["ageing_h"].sum() / 50_000

@@ -61,7 +61,7 @@ def test_a_late_plan_has_the_bound_for_plans_that_are_no_later(levers):
     result = pp.plan(campaign, lambda *_: schedule_of(("a", "n1", HOUR_S, 2 * HOUR_S, 1400)), iterations=5)
     assert result.late_jobs == 1
     assert (result.value, result.summary()["lower_bound"], result.gap) == pytest.approx((0.03, 0.02, 1 / 3), 1e-4)
-    assert pp.lower_bound(campaign) >= 0.2 - 1e-6
+    assert result.on_time_bound > 0.29
 
 
 def test_the_lateness_counts_too_once_no_plan_has_fewer_late_jobs():

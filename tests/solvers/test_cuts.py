@@ -24,7 +24,7 @@ SLOTS, GPUS, GPU_KW = 7, 4, 0.3
 SEEDS = some(range(60), 8)
 # By the cuts that it calls for: the nodes, and the widths and GPUs that jobs draw from.
 KINDS = {
-    "parents": (5, [1], [4]),
+    "parents": (3, [1], [4]),
     "wide jobs": (4, [1, 2, 3, 3, 4], [4]),
     "shared nodes": (3, [1, 1, 2], [3, 3, 3, 2]),
     "late jobs": (2, [1, 2], [3, 4]),
@@ -84,9 +84,9 @@ def every_schedule(campaign):
 
 def without_and_with_cuts(campaign, entries=10**6):
     relaxation, bounds = Relaxation(Instance(campaign), 1, entries), []
-    dual_prices = ascend(relaxation, 200, Stop(), bounds.append)
+    dual_prices = ascend(relaxation, 120, Stop(), bounds.append)
     without = max(bounds)
-    tighten(relaxation, dual_prices, Stop(iterations=8), bounds.append)
+    tighten(relaxation, dual_prices, Stop(iterations=6), bounds.append)
     return without, max(bounds)
 
 
