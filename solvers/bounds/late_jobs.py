@@ -13,10 +13,10 @@ from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.ascent import ascend, most_steps, unit_cost
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.cuts.lateness import Allowance, LatenessCuts, with_soft_deadlines
-from pulseplan.solvers.bounds.cuts.tightening import tighten
 from pulseplan.solvers.bounds.params import TABLE
 from pulseplan.solvers.bounds.relaxation import Relaxation
 from pulseplan.solvers.bounds.table import entries_within
+from pulseplan.solvers.bounds.tightening import tighten
 from pulseplan.solvers.kernels.core.records import Array
 from pulseplan.solvers.kernels.windows.layout import Surcharges
 from pulseplan.solvers.problem.instance import Instance

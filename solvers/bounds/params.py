@@ -58,7 +58,6 @@ class CutParams:
 
     rounds: tuple[Round, ...] = (Round(100, 0.03, 0.0), Round(400, 0.1, 2e-4), Round(2500, 0.2, 5e-3))
     last_step: float = 0.001  # of every round
-    late_scale: float = 1.0  # the scale of a late job's dual price, as a multiple of a job's typical cost
 
     # A campaign that is too large for these gets only some cuts, or none.
     most_cuts: int = 500_000  # of a family

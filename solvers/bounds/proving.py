@@ -8,7 +8,6 @@ cap in each slot. Summed over the slots, those give the *shadow prices*: what on
 
 from pulseplan.solvers.bounds.ascent import ascend, most_steps
 from pulseplan.solvers.bounds.certificate import Certificate
-from pulseplan.solvers.bounds.cuts.tightening import tighten
 from pulseplan.solvers.bounds.floor import value_floor
 from pulseplan.solvers.bounds.hosts import floor_with_whole_hosts
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
@@ -16,6 +15,7 @@ from pulseplan.solvers.bounds.params import ASCENT
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import entries_within
+from pulseplan.solvers.bounds.tightening import tighten
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 

@@ -1,6 +1,7 @@
 """The fluid relaxation of one job: it may stop and resume at will, on a cluster that it has to itself.
 
-The lower bound uses it for jobs that can be cut or split, since no single window describes them.
+The lower bound uses it for jobs that can be cut or split, since no single window describes them. `fluid_competition`
+adds what such jobs cost each other.
 
 The job is a fractional knapsack. A *lot* is a share of its work that it can do in one slot at one marginal price, and
 it buys the cheapest lots until they add up to the whole job.

@@ -111,7 +111,7 @@ class _DualFunction:
         watts = np.bincount(self._site_slot, running * options.least_w[best], prices.watt.size)
         limits = (prices.node * self.node_limit).sum() + (prices.watt * self.watt_limit).sum()
         over_nodes = nodes.reshape(prices.node.shape) - self.node_limit
-        over_watts = watts.reshape(prices.watt.shape) - self.watt_limit
+        over_watts = watts.reshape(prices.watt.shape).astype(np.float64) - self.watt_limit
         return float(values[is_taken].sum() - limits), _Prices(over_nodes, over_watts, undone)
 
 

@@ -10,9 +10,9 @@ import pytest
 from pulseplan.solvers.bounds.ascent import ascend
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.cuts.lateness import Allowance
-from pulseplan.solvers.bounds.cuts.tightening import tighten
 from pulseplan.solvers.bounds.late_jobs import bound_value_within, least_late_jobs
 from pulseplan.solvers.bounds.relaxation import Relaxation
+from pulseplan.solvers.bounds.tightening import tighten
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 

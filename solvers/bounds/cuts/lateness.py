@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.arrays import Floats
-from pulseplan.solvers.bounds.params import CUTS
 from pulseplan.solvers.kernels.core.records import Array
 from pulseplan.solvers.kernels.windows.layout import Surcharges
 from pulseplan.solvers.problem.instance import Instance
@@ -47,7 +46,7 @@ class LatenessCuts:
         # An unlimited lateness gets a scale of 0, so that its price stays 0.
         is_limited = lateness < math.inf
         self._limits = np.array([allowance.late_weight, lateness if is_limited else 0.0])
-        per_weight = CUTS.late_scale * job_cost / self._weights.mean()
+        per_weight = job_cost / self._weights.mean()
         self.scale: Floats = per_weight * np.array([1, is_limited / segments["least_length"].mean().clip(1)])
 
     def charge(self, prices: Floats, surcharges: Surcharges) -> tuple[Surcharges, float]:

@@ -88,7 +88,7 @@ class PackingCuts:
         """Return 1 for an item that runs but is not packed, and -1 for one that is packed but does not run."""
         runs = picks["mode"][self._segments] == self._modes
         runs &= (picks["start"][self._segments] <= self._slots) & (self._slots < picks["end"][self._segments])
-        return np.subtract(runs, self._is_packed, dtype=np.float64)
+        return np.asarray(np.subtract(runs, self._is_packed, dtype=np.float64))
 
 
 def _measures(instance: Instance, pools: Pools, table: Table) -> Iterator[_Measure]:
