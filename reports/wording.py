@@ -86,6 +86,8 @@ def counted(count: int, noun: str) -> str:
 
 def describe_bound(replay: Replay) -> str:
     """Return a phrase that says which plans the lower bound holds for."""
+    if replay.lateness.is_priced:
+        return "for any plan, with the cost of its lateness"
     if replay.valid and replay.late_jobs:
         return "for a plan that is no later than this one"
     return "for a plan without late jobs"
@@ -97,7 +99,7 @@ def describe_gap(replay: Replay, lower_bound: float | None) -> tuple[str, str]:
     The gap is rounded up, so that the claim still holds. A late plan's gap must not pass for a proof that it is the
     best, since a plan that is less late ranks better whatever its value.
     """
-    is_late = any(replay.lateness.criteria)
+    is_late = replay.lateness.outranks_value
     if (share := gap(replay, lower_bound)) is not None:
         if share == 0:
             return "0%", "no plan saves more without being later" if is_late else "no plan is better"
@@ -141,7 +143,7 @@ def describe_worth(worth: Worth, replay: Replay) -> str:
     saved: list[str] = []
     spent: list[str] = []
     if worth.late_jobs:
-        saved.append(counted(worth.late_jobs, "late job"))
+        (saved if worth.late_jobs > 0 else spent).append(counted(abs(worth.late_jobs), "late job"))
     if worth.lateness_s:
         (saved if worth.lateness_s > 0 else spent).append(f"{duration(abs(worth.lateness_s))} of lateness")
     if worth.value:

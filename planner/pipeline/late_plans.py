@@ -23,7 +23,7 @@ _COUNTING_SHARE = 0.4  # of the time, for the least number of late jobs
 
 def needs_own_bound(plan: Replay) -> bool:
     """Return whether a plan is valid, and has lateness that ranks before its value."""
-    return plan.valid and any(plan.lateness.criteria)
+    return plan.valid and plan.lateness.outranks_value
 
 
 def time_for_findings_s(plan: Replay, review_s: float) -> float:

@@ -116,7 +116,8 @@ class _WindowPrices:
         """Return the prices after a step of this size. `usage` is that of the latest windows."""
         relaxation = self._relaxation
         direction = self._capacity_direction(usage.units - relaxation.capacity)
-        capacity_price = dual_prices.capacity_price + step_size * self._capacity_scale * direction
+        growth = relaxation.problem.prices_lateness * ASCENT.price_growth * dual_prices.capacity_price.max()
+        capacity_price = dual_prices.capacity_price + step_size * (self._capacity_scale + growth) * direction
         cut_prices = tuple(
             (prices + step_size * cuts.scale * direction(cuts.excess(relaxation.picks))).clip(0)
             for cuts, prices, direction in zip(
@@ -207,4 +208,6 @@ def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
     node_w = np.abs(physics.added_node_w(curves["gpus"], gpu_w, curves["gpu_idle_w"], host_w))
     # `pools.units` is the capacity that each mode takes, so this is the mean watts of a unit over all modes.
     unit_w = (node_w * problem.modes["width"]).sum() / pools.units.sum()
-    return max(float(np.abs(problem.tariff).mean() * unit_w), 1e-300)
+    # If only lateness has a value, a unit is worth what a segment pays for waiting for it.
+    waiting_cost = problem.segments["late_cost"].mean() / pools.units.mean()
+    return max(float(np.abs(problem.tariff).mean() * unit_w or waiting_cost), 1e-100)  # a search divides by it
