@@ -31,7 +31,9 @@ class Result:
         runtime_s: The seconds that planning took.
         explanation: Why the schedule is not valid, or None if it is.
         interrupted: Whether Ctrl-C ended the search.
-        lower_bound: A value that no valid schedule without late jobs can beat, or None if none was proved.
+        lower_bound: A value that no valid schedule can beat unless it ranks worse in lateness, or None if none was
+            proved. For an invalid plan it holds for the valid schedules without late jobs.
+        on_time_bound: The same for the valid schedules without late jobs, whether or not this one has any.
         findings: What the review of the plan found, such as why jobs are late.
         search: What the population search did, and on which device.
         health: Wear and hot spots against the top-clock baseline, if the campaign asks for them.
@@ -48,6 +50,7 @@ class Result:
     explanation: str | None
     interrupted: bool = False
     lower_bound: float | None = None
+    on_time_bound: float | None = None
     findings: Findings = field(default_factory=Findings)
     search: SearchStatistics = field(default_factory=SearchStatistics)
     health: Mapping[str, Any] | None = None
@@ -70,7 +73,7 @@ class Result:
 
     @property
     def gap(self) -> float | None:
-        """How far the value may be above the best possible, as a share of it. None if late, or without a bound."""
+        """How far the value is above the lower bound, as a share of the value. None if invalid, or without a bound."""
         return gap(self.replay, self.lower_bound)
 
     def summary(self) -> dict[str, Any]:
