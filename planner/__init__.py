@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from pulseplan.data.campaigns.varying import vary as vary
     from pulseplan.data.examples.generated import generate as generate
     from pulseplan.data.schedules import read_schedule as read_schedule
+    from pulseplan.exact_model import Model as Model
+    from pulseplan.exact_model import build_model as build_model
+    from pulseplan.exact_model import write_model as write_model
     from pulseplan.fronts import Front as Front
     from pulseplan.fronts import front as front
-    from pulseplan.model_file import write_model as write_model
     from pulseplan.models.campaign import Campaign as Campaign
     from pulseplan.models.errors import InputError as InputError
     from pulseplan.models.errors import PulseplanWarning as PulseplanWarning
@@ -54,6 +56,7 @@ _MODULE_OF = {
     "Disturbances": "models.simulation.disturbances",
     "Front": "fronts",
     "InputError": "models.errors",
+    "Model": "exact_model",
     "Progress": "solvers.runtime.interface",
     "PulseplanWarning": "models.errors",
     "Replan": "tracking.replanning",
@@ -66,6 +69,7 @@ _MODULE_OF = {
     "Violation": "models.replay",
     "audit": "tracking.auditing",
     "build_campaign": "data.campaigns",
+    "build_model": "exact_model",
     "compare": "research.comparing",
     "curtail": "tracking.curtailing",
     "export": "batch.exporting",
@@ -85,7 +89,7 @@ _MODULE_OF = {
     "train": "resilience.training",
     "vary": "data.campaigns.varying",
     "watch": "watching.rounds",
-    "write_model": "model_file",
+    "write_model": "exact_model",
 }
 __all__ = [*_MODULE_OF, "plots"]
 

@@ -17,9 +17,8 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.exact.session import search_exactly
 from pulseplan.solvers.levers.context import PlanContext
 from pulseplan.solvers.levers.search import search_settings
-from pulseplan.solvers.milp.levers.scope import is_worth_proving
-from pulseplan.solvers.milp.size import is_full_model_small
-from pulseplan.solvers.milp.solver import search_for
+from pulseplan.solvers.milp.size import is_full_model_small, is_worth_proving
+from pulseplan.solvers.milp.solver import SEARCH
 from pulseplan.solvers.pooled.driver import solve_pooled
 from pulseplan.solvers.pooled.scope import suits
 from pulseplan.solvers.population.driver import search_packings
@@ -73,7 +72,7 @@ def auto(context: PlanContext, stop: Stop) -> None:
     # This runs `_best_method` at each setting of the levers that is worth a try. A plain campaign has only one.
     search_settings(_best_method, context, stop.stage(PORTFOLIO.share_before_lever_milp) if ends_exactly else stop)
     if ends_exactly and not incumbent.is_gap_closed:
-        search_exactly(search_for(campaign), incumbent, context.default_context, stop)
+        search_exactly(SEARCH, incumbent, context.default_context, stop)
 
 
 def _best_method(context: SolveContext, stop: Stop) -> Schedule:
@@ -157,7 +156,7 @@ def _anneal_then_prove(context: SolveContext, stop: Stop) -> Schedule:
         _search_briefly_then_anneal(context, stop.stage(PORTFOLIO.share_before_milp) if has_time else stop)
     )
     if stop.remaining_s >= PORTFOLIO.least_milp_s and not incumbent.is_gap_closed:
-        search_exactly(search_for(context.campaign), incumbent, context, stop)
+        search_exactly(SEARCH, incumbent, context, stop)
     return incumbent.plan.schedule
 
 

@@ -49,11 +49,11 @@ class ExactIncumbent(Incumbent):
         """Whether the best schedule is on time and within this relative gap of the lower bound."""
         return self.on_time_value < math.inf and is_within_gap(self.on_time_value, self.lower_bound, gap)
 
-    def check(self, schedule: Schedule) -> Evaluated:
+    def check(self, schedule: Schedule, *, wins_ties: bool = False) -> Evaluated:
         """Replay a schedule and return its evaluation. It is kept and sent if it is valid and the best so far."""
         evaluated = Evaluated.of(self.campaign, schedule)
         with self.lock:
-            if evaluated.replay.valid and self.update(evaluated):
+            if evaluated.replay.valid and self.update(evaluated, wins_ties=wins_ties):
                 self._send(Improvement(schedule))
         return evaluated
 

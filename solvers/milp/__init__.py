@@ -1,1 +1,1 @@
-"""The time-indexed MILP with nodes, clocks and heat, built in Pyomo and solved by HiGHS."""
+"""The time-indexed MILP with nodes, clocks, heat and levers, built in Pyomo and solved by HiGHS."""

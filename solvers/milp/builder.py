@@ -1,13 +1,16 @@
 """A builder of Pyomo models whose variables and constraints are added one at a time, to named families."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyomo.core as pyo
 
+from pulseplan.models.arrays import Floats
+
 Variable: TypeAlias = Any  # Pyomo has no type hints
 Expression: TypeAlias = Any
+Reader: TypeAlias = Callable[[Variable], float]  # gives a variable's value in one solution
 
 
 def total(terms: Iterable[Expression]) -> Expression:
@@ -15,61 +18,61 @@ def total(terms: Iterable[Expression]) -> Expression:
     return pyo.quicksum(terms)
 
 
+def is_number(expression: Expression) -> bool:
+    """Return whether an expression is a plain number, as a sum of no variables is."""
+    return isinstance(expression, int | float)
+
+
 class ModelBuilder:
     """A Pyomo model under construction.
 
     A *family* is one indexed Pyomo component, created on first use. Indices hold numbers only, so that no user's text
-    enters a name. `variables` lists the variables in order of creation, which is also the order of the solver's
-    columns.
+    enters a name. A variable without an index gets its position in `variables`, which lists them in order of creation.
+    That is also their order in a solution.
     """
 
     def __init__(self) -> None:
         self.model = pyo.ConcreteModel("pulseplan")
         self.variables: list[Variable] = []
-        self.is_contradicted = False  # whether a constraint without variables was false, which Pyomo cannot express
+        self.column_of: dict[int, int] = {}  # by the `id` of a variable
 
-    def real(self, family: str, index: tuple[int, ...], low: float | None = 0, high: float | None = None) -> Variable:
+    def real(
+        self, family: str, index: tuple[int, ...] = (), low: float | None = 0, high: float | None = None
+    ) -> Variable:
         """Add and return the continuous variable `family[index]`. A bound of None means no bound."""
         if self.model.component(family) is None:
             self.model.add_component(family, pyo.Var(pyo.Any, dense=False))
-        variable = self.model.component(family)[index]
+        variable = self.model.component(family)[index or len(self.variables)]
         variable.bounds = low, high
+        self.column_of[id(variable)] = len(self.variables)
         self.variables.append(variable)
         return variable
 
-    def integer(self, family: str, index: tuple[int, ...], most: int = 1) -> Variable:
+    def integer(self, family: str, index: tuple[int, ...] = (), most: int = 1) -> Variable:
         """Add and return the integer variable `family[index]`, from 0 to `most`. By default it is binary."""
         variable = self.real(family, index, 0, most)
         variable.domain = pyo.Binary if most == 1 else pyo.Integers
         return variable
 
-    def require(self, family: str, relation: Expression) -> None:
-        """Add a constraint to a family.
+    def maximum(self, family: str, figures: Iterable[Expression]) -> Variable:
+        """Add and return a variable that is at least each of the figures."""
+        most = self.real(family, low=None)
+        for figure in figures:
+            self.require(f"{family}_floor", most >= figure)
+        return most
 
-        `relation` is a comparison, or a triple (lower bound, expression, upper bound). A comparison of constants adds
-        nothing, and sets `is_contradicted` if it is false.
-        """
+    def require(self, family: str, relation: Expression) -> None:
+        """Add a constraint to a family. `relation` is a comparison, or a triple (lower bound, expression, upper)."""
         if isinstance(relation, bool | np.bool_):
-            self.is_contradicted |= not relation
-            return
+            if relation:
+                return
+            # Pyomo cannot hold a false comparison of constants, so a constraint that nothing keeps stands in for it.
+            relation = self.real("nothing", high=0) >= 1
         if self.model.component(family) is None:
             self.model.add_component(family, pyo.ConstraintList())
         self.model.component(family).add(relation)
 
-    def minimise(self, expression: Expression) -> None:
-        """Set the objective, replacing any earlier one."""
-        self.model.del_component("objective")
-        self.model.objective = pyo.Objective(expr=expression)
-
-
-class NumberedBuilder(ModelBuilder):
-    """A model builder that indexes each variable by its order of creation, so that callers give only the family."""
-
-    def continuous(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
-        """Add and return a continuous variable."""
-        # The suffixes `_of` and `_if` let continuous variables, binaries and constraints share a family's name.
-        return self.real(f"{family}_of", (len(self.variables),), low, high)
-
-    def binary(self, family: str) -> Variable:
-        """Add and return a binary variable."""
-        return self.integer(f"{family}_if", (len(self.variables),))
+    def reader(self, solution: Floats) -> Reader:
+        """Return a function that gives the value of a variable in `solution`."""
+        values = solution.tolist()
+        return lambda variable: values[self.column_of[id(variable)]]

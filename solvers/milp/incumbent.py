@@ -1,36 +1,42 @@
-"""The state of the MILP search, with the best schedule also held as assignments.
+"""The incumbent of the MILP search, which also says what the search minimises and with which solver."""
 
-An *assignment* is one job's mode, nodes, first slot and clock in each slot.
-"""
-
-import time
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from pulseplan.solvers.exact.incumbent import ExactIncumbent
-from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
-from pulseplan.solvers.milp.inputs.assignments import Assignment, to_assignments, to_schedule
-from pulseplan.solvers.milp.inputs.modes import modes_of
-from pulseplan.solvers.milp.inputs.sites import site_models_of
+from pulseplan.solvers.milp.builder import Expression, ModelBuilder
+from pulseplan.solvers.milp.model.formulation import Formulation
+from pulseplan.solvers.milp.program import HighsProgram, Program
+
+
+class Goals(NamedTuple):
+    """What a model minimises, in the order of the ranking. A goal that is a plain number needs no solve."""
+
+    excess: Expression  # by how much a user's constraints are broken
+    late_weight: Expression
+    lateness_slots: Expression  # weighted
+    objective: Expression
 
 
 class MilpIncumbent(ExactIncumbent):
-    """An incumbent that also holds the model of each site, the modes of each job, and the best assignments."""
+    """An incumbent for the campaign as it stands. A subclass adds a user's constraints and objective."""
 
-    def __init__(self, request: SolveRequest, report: Reporter) -> None:
-        super().__init__(request, report)
-        self.site_models = site_models_of(self.campaign)
-        self.modes = modes_of(self.campaign, self.site_models)
-        self.replay_s = 0.0  # how long the latest replay took
-        self.assignments: list[Assignment] = []  # of the best schedule
-        if request.start is not None:
-            self.offer(to_assignments(self.campaign, self.modes, request.start))
+    is_extended = False  # whether the model has additions, under which equal jobs, nodes and clocks may differ
+    is_proved_infeasible = False  # whether it is proved that the model has no solution, even with late jobs
 
-    def offer(self, assignments: Sequence[Assignment]) -> bool:
-        """Replay one assignment for every job, keep the schedule if it is the best, and return whether it is valid."""
-        began_s = time.monotonic()
-        evaluated = self.check(to_schedule(self.campaign, assignments))
-        self.replay_s = time.monotonic() - began_s
-        # `check` has replayed the schedule and, if it is valid and the best so far, kept it and sent it to the planner.
-        if evaluated is self.best:
-            self.assignments = list(assignments)
-        return evaluated.replay.valid
+    @property
+    def is_acceptable(self) -> bool:
+        """Whether there is a best schedule, with nothing wrong that ranks before lateness."""
+        return self.best is not None and not self.best.slowed_jobs
+
+    def goals(self, model: Formulation) -> Goals:
+        """Add what the model's goals need, and return them."""
+        return Goals(0, *model.objective.lateness(), model.value)
+
+    def program(self, builder: ModelBuilder) -> Program:
+        """Return a complete model, ready to be solved."""
+        return HighsProgram(builder)
+
+    def jobs_at_fault(self) -> list[int]:
+        """Return the jobs that keep the best schedule from being on time."""
+        jobs: list[int] = (self.plan.replay.jobs["lateness_s"].to_numpy() > 0).nonzero()[0].tolist()
+        return sorted(self.plan.slowed_jobs) or jobs

@@ -1,23 +1,29 @@
-"""Estimates of the size of the full MILP of a campaign, made without building it or importing Pyomo.
+"""Estimates of a model's size, made without building it or importing Pyomo.
 
-The *full* model holds the whole campaign. A *group* is a set of interchangeable nodes, and `node_counts` yields each
-way to take a job's nodes from a pool's groups. Interchangeable jobs share their variables, and count once.
+The *full* model holds the whole campaign. A *cell* is one job on one set of nodes in one slot at one clock, and takes
+two to five variables. Interchangeable jobs share their variables and count once, as does a *group* of such nodes.
 """
 
 import math
 
-from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.inputs.modes import alike_jobs, modes_of, node_counts, time_windows_of
-from pulseplan.solvers.milp.inputs.sites import site_models_of
-from pulseplan.solvers.milp.params import FULL_MODEL
-
-MOST_WRITTEN_CELLS = 50_000  # in a model file
+from pulseplan.models.levers.usage import unsupported
+from pulseplan.solvers.milp.inputs.layout import Layout
+from pulseplan.solvers.milp.params import SIZE
+from pulseplan.solvers.milp.scope import Scope, full_scope, on_time_finishes_s
+from pulseplan.solvers.runtime.interface import Stop
 
 
 def is_full_model_small(campaign: Campaign, on_time_value: float = math.inf, iterations: int | None = None) -> bool:
     """Return whether the full model is small enough to be worth solving, given the value of an on-time schedule."""
-    return has_at_most(most_cells(iterations), campaign, finish_limits_s(campaign, on_time_value))
+    return _on_time_model_fits(most_cells(iterations), campaign, on_time_value)
+
+
+def is_worth_proving(campaign: Campaign, stop: Stop) -> bool:
+    """Return whether `auto` should solve the full model of a campaign's levers: only if HiGHS is likely to finish."""
+    if unsupported(campaign.levers, "solver milp") or stop.remaining_s < SIZE.least_auto_s:
+        return False
+    return _on_time_model_fits(SIZE.auto_lever_share * most_cells(stop.iterations), campaign, math.inf)
 
 
 def most_cells(iterations: int | None) -> int:
@@ -26,42 +32,44 @@ def most_cells(iterations: int | None) -> int:
     HiGHS's first steps cannot be cut short, so a small budget of iterations only pays for a small model.
     """
     if iterations is None:
-        return FULL_MODEL.most_cells
-    return min(FULL_MODEL.cells_per_iteration * iterations, FULL_MODEL.most_cells)
+        return SIZE.most_cells
+    return min(SIZE.cells_per_iteration * iterations, SIZE.most_cells)
 
 
-def finish_limits_s(campaign: Campaign, on_time_value: float) -> Floats:
-    """Return each job's latest finish in any on-time schedule whose value is at most `on_time_value`."""
-    return campaign.jobs.deadline_s.clip(max=on_time_value if campaign.objective == "makespan" else math.inf)
+def has_small_tables(campaign: Campaign) -> bool:
+    """Return whether the tables by slot and node, which a model of any scope needs, are small enough to be made."""
+    return campaign.slots * len(campaign.cluster.nodes) <= SIZE.most_node_slots
 
 
-def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
-    """Return whether the full model, with each job finishing by `finish_by_s`, has at most this many cells.
-
-    A cell is one job on one set of nodes in one slot at one clock. It takes two to five variables.
-    """
-    if max(len(campaign.jobs), campaign.slots) > cells:
+def has_at_most(cells: float, campaign: Campaign, scope: Scope) -> bool:
+    """Return whether the model of this scope has at most this many cells."""
+    if max(len(scope.spans), len(scope.slots)) > cells or not has_small_tables(campaign):
         return False
     # From here on, `cells` is what is left of the limit.
-    site_models = site_models_of(campaign)
-    modes = modes_of(campaign, site_models)
-    pools = {mode.pool for own in modes for mode in own}
-    for site, site_model in enumerate(site_models):
+    layout = Layout(campaign, scope)
+    for site in layout.sites:
         # A die or an inlet that can overheat takes rows in every slot, which hold the power of every group.
-        groups = sum(len(pool.groups) for pool in pools if pool.site == site)
-        # `die_binds` marks the nodes, and `inlet_binds` the racks, that some schedule could take over their limit.
-        heat_limits = int(site_model.die_binds.sum() + site_model.inlet_binds.sum())
-        cells -= campaign.slots * heat_limits * (1 + groups // FULL_MODEL.couplings_per_cell)
-    earliest, latest = time_windows_of(campaign, modes, finish_by_s)
-    for job, *_ in alike_jobs(campaign, modes):
-        slots = max(math.ceil(latest[job]) - int(earliest[job]), 1)
-        for mode in modes[job]:
+        groups = int(site.is_here[list(layout.groups)].sum())
+        heat_limits = int(site.die_binds.sum() + site.air_binds.any(axis=0).sum())
+        cells -= len(scope.slots) * (heat_limits * (1 + groups // SIZE.couplings_per_cell) + site.has_fan_choice.sum())
+    for job, *_ in layout.job_sets:
+        slots = max(len(scope.spans[job].slots), 1)
+        for mode in layout.modes[job]:
             # Each start has a window variable for each possible length, from the fastest clock's to the slowest's. Two
             # of those count as a cell, where that comes to more than the clocks do.
-            length_spread = min(mode.work_slots / mode.speed.min(), slots) - mode.work_slots / mode.speed.max()
-            cells_per_node_set = slots * max(len(mode.speed), math.ceil(length_spread / 2))
-            for counts in node_counts(mode.pool, int(campaign.jobs.nodes[job])):
-                cells -= cells_per_node_set * math.ceil(len(counts) / FULL_MODEL.groups_per_cell)
+            longest = min(mode.runtime_s / mode.points.speed.min() / campaign.slot_s, slots)
+            per_slot = max(len(mode.points.speed), math.ceil((longest - mode.least_s / campaign.slot_s) / 2))
+            for counts in layout.node_choices(job, mode):
+                if scope.is_compact:
+                    cells -= slots * (per_slot + len(counts))
+                else:
+                    cells -= slots * per_slot * math.ceil(len(counts) / SIZE.groups_per_cell)
                 if cells < 0:
                     return False
     return cells >= 0
+
+
+def _on_time_model_fits(cells: float, campaign: Campaign, on_time_value: float) -> bool:
+    if len(campaign.jobs) > cells:  # then even the scope is not worth making
+        return False
+    return has_at_most(cells, campaign, full_scope(campaign, on_time_finishes_s(campaign, on_time_value)))

@@ -1,27 +1,32 @@
-"""The planner's side of the MILP: which model a campaign gets, and the solver `milp`."""
+"""The planner's side of the MILP: the solver `milp`."""
 
-from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.exact.session import search_exactly
 from pulseplan.solvers.levers.context import PlanContext
+from pulseplan.solvers.milp.params import FULL_SOLVE
+from pulseplan.solvers.milp.size import is_full_model_small
 from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.search.local_search import anneal
 
-
-def search_for(campaign: Campaign) -> str:
-    """Name the MILP search for a campaign, as `module:function`. Pyomo is imported only in the worker process."""
-    return (
-        "pulseplan.solvers.milp.search:search" if campaign.is_plain else "pulseplan.solvers.milp.levers.search:search"
-    )
+SEARCH = "pulseplan.solvers.milp.search:search"  # by name, so that Pyomo is imported only in the worker process
 
 
 def solve(context: PlanContext, stop: Stop) -> None:
     """Run the MILP search from the best backfilled or given schedule.
 
-    The backfilling is done on the campaign lowered to the default setting of its levers, and is lifted back.
+    The backfilling is done on the campaign lowered to the default setting of its levers, and is lifted back. Local
+    search then gives the full model its warm start, since HiGHS is slow to find a good schedule by itself. A campaign
+    that is too large for that model gets local search only if it has no valid schedule to improve.
     """
-    incumbent, default_context = context.incumbent, context.default_context
-    backfilled = to_schedule(default_context.instance, default_context.backfiller.best_solution().placed)
+    incumbent, default = context.incumbent, context.default_context
+    lift, placed = context.default_lowering.lift, default.backfiller.best_solution().placed
     # `context.start` is the given schedule, or None. The backfilled one does not replace it on a tie.
-    incumbent.update(context.default_lowering.lift(backfilled), wins_ties=context.start is None)
+    incumbent.update(lift(to_schedule(default.instance, placed)), wins_ties=context.start is None)
+    if not incumbent.valid_plan or is_full_model_small(incumbent.campaign, incumbent.on_time_value, stop.iterations):
+        stage = stop.stage(FULL_SOLVE.warm_start_share)
+        found = anneal(
+            default.instance, [placed], default.threads, default.rng, stage, default.progress, default.certificate
+        )
+        incumbent.update(lift(to_schedule(default.instance, found.placed)))
     if not incumbent.is_gap_closed:
-        search_exactly(search_for(incumbent.campaign), incumbent, default_context, stop, "milp")
+        search_exactly(SEARCH, incumbent, default, stop, "milp")

@@ -17,7 +17,7 @@ from stand_ins import queue_stand_ins
 
 # What the manual's table of levers says is refused, and nothing else may be.
 LEVER_KINDS = set(KINDS) - {"cosmology"}
-REFUSED = {"milp": {"cooling", "wear"}, "rl": LEVER_KINDS, "--write-model": LEVER_KINDS}
+REFUSED = {"milp": {"cooling", "wear"}, "rl": LEVER_KINDS, "--write-model": {"cooling", "wear"}}
 WITHOUT_A_CAMPAIGN = {"agent", "calibrate", "import", "schema", "train"}
 BRIEF = ("--iterations", 1, "--threads", 1)
 ERRORS = ("--runtime-error", 0.05)

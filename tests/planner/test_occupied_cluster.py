@@ -9,9 +9,8 @@ import pytest
 import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.onsite.records import Entry, Record
-from pulseplan.solvers.milp.highs import Program, SolveLimits
-from pulseplan.solvers.milp.levers.model import LeverModel
-from pulseplan.solvers.milp.levers.scope import full_scope
+from pulseplan.solvers.exact.protocol import SolveRequest
+from pulseplan.solvers.milp.search import search
 from pulseplan.solvers.registry import SOLVERS
 
 from plain_campaign import HOUR_S, job, plain_campaign, starts_h
@@ -206,9 +205,9 @@ def test_the_exact_model_of_levers_counts_the_gpus_that_are_left(run):
     box, curve = {"gpus": 4, "clocks_mhz": [1400], "cores": 8}, FOUR_GPUS_AT_ONE_CLOCK["curve"]
     prices = {"price_per_kwh": [10, 1, 10]}
     campaign = plain_campaign(jobs, slots=3, site=site, node_type=box, curve=curve, signals=prices, objective="cost")
-    model = LeverModel(campaign, full_scope(campaign, None, on_time=True), None, strict=True)
-    model.builder.minimise(model.value)
-    assert Program(model.builder).solve(SolveLimits(60)).bound == pytest.approx(6.6)
+    findings = []
+    search(SolveRequest(campaign, None, -np.inf, 0.0, 60, None, 1, seed=0), findings.append)
+    assert max(finding.lower_bound for finding in findings) == pytest.approx(6.6)
     assert pp.plan(campaign, "milp", iterations=5).value == pytest.approx(6.6)
 
 

@@ -1,1 +1,1 @@
-"""The input data of the MILPs: site models, pools of nodes, each job's modes, and assignments."""
+"""The figures from which the MILP is built. Nothing here imports Pyomo."""

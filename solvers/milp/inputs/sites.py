@@ -1,4 +1,4 @@
-"""The MILPs' linear model of each site: what a watt above idle costs, what it warms, and which limits can bind."""
+"""The linear model of each site: what a watt costs, what it warms, and which limits can bind."""
 
 import numpy as np
 
@@ -7,97 +7,84 @@ from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
+from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
+from pulseplan.solvers.milp.inputs.base_load import BaseLoad
 
 
 class SiteModel:
-    """The cost, power and heat coefficients of one site, and the limits that some schedule could break.
+    """The cost, power and heat coefficients of one site, and the limits that the freed jobs could break.
 
-    Watts and kelvins count from the empty cluster. Node arrays cover the whole cluster, and only the entries marked in
-    `here` belong to this site.
+    Watts and kelvins count from the base load, which is that of the cluster without those jobs. Arrays by node cover
+    the whole cluster, and the masks among them mark only nodes that are both in this site and in the model's scope.
+
+    Attributes:
+        value_per_w: By slot: what a watt adds to the objective, with its cooling.
+        warming_k_per_w: By [rack that is warmed, rack that draws the power].
+        cap_headroom_w: By slot: what the base load leaves under the cap.
+        air_headroom_k: By [slot, rack]: how far the jobs may warm the air, for the inlets and for dies out of scope.
+        most_gpu_w: By node: the most that one GPU can draw above idle.
+        least_w: By rack: the least that the jobs can add, which is at most 0. Likewise `least_warming_k`.
+        only_warms: Whether no job ever relieves a limit, by drawing less than idle or by cooling a rack.
+        prefers_less_power: Whether, in addition, no watt has a negative value.
+        cap_binds: By slot: whether the jobs could break the cap. Likewise `air_binds`, by [slot, rack].
+        die_binds: By node: whether the jobs could overheat its die, or its temperature is part of the objective.
+        has_fan_choice: By node: whether its fan can be raised.
     """
 
-    def __init__(self, campaign: Campaign, index: int) -> None:
-        cluster = campaign.cluster
-        nodes = campaign.cluster.nodes
-        site = campaign.cluster.sites[index]
-        self._campaign = campaign
-        self.here: Bools = nodes.site == index
-        # By node: its rack within this site. Other sites' nodes get 0, so that all can index an array by rack.
-        self.rack = np.where(self.here, nodes.rack, 0)
-        self.warming_k_per_w = site.recirculation_k_per_w  # [rack that is warmed, rack that draws the power]
-        background = campaign.background[index]
-        supply_c = site.supply_c.at(campaign.slot_starts_s)[:, None]
-        air_c = supply_c + background.warming_k(self.warming_k_per_w) if site.background else supply_c
-        # [slot, rack]: the supply air, as the background load warms it.
-        self.supply_c: Floats = np.broadcast_to(air_c, (campaign.slots, len(site.racks)))
-        self.value_per_w = _value_per_w(campaign, index)  # [slot]: what a watt adds to the objective
-        self.cap_headroom_w = physics.empty_headroom_w(campaign, index)  # [slot]
-        self.above_supply_k = np.zeros(len(nodes))  # of each inlet, with every node idle
-        self.above_supply_k[self.here] = physics.inlet_rise_k(cluster, index, nodes.idle_w)
-        worst_k = np.full(len(site.racks), -np.inf)
-        np.maximum.at(worst_k, self.rack[self.here], self.above_supply_k[self.here])
-        self.air_limit_c: Floats = site.inlet_limit_c - worst_k  # [rack]: the limit of supply air plus warming
+    def __init__(self, campaign: Campaign, base: BaseLoad, index: int) -> None:
+        cluster, nodes, site = campaign.cluster, campaign.cluster.nodes, campaign.cluster.sites[index]
+        self.index = index
+        self.is_here: Bools = (nodes.site == index) & base.is_in_scope
+        self.value_per_w = slot_kwh_per_w(campaign, site) * weighted_price(campaign, site)
+        self.warming_k_per_w = site.recirculation_k_per_w
+        self.cap_headroom_w = (site.power_cap_w.at(campaign.slot_starts_s) - base.power_w[index]).clip(min=0)
+        self.air_headroom_k = _air_headroom_k(campaign, base, index)
 
-        least_gpu_w, most_gpu_w = _gpu_range_w(campaign, index)
+        least_gpu_w, self.most_gpu_w, most_cpu_w = _chip_ranges_w(campaign)
+        most_fan_w = fan_tables(campaign, highest_level(campaign))[0].max(axis=0)
         # `host_extra_w` is what a busy host draws above an idle one, and may be negative.
-        least_node_w = nodes.host_extra_w.clip(max=0) + nodes.gpus * least_gpu_w
-        most_node_w = nodes.host_extra_w.clip(min=0) + nodes.gpus * most_gpu_w
-        # By rack, what jobs can add. The least is at most 0.
+        least_node_w = self.is_here * (nodes.host_extra_w.clip(max=0) + nodes.gpus * least_gpu_w)
+        most_chips_w = nodes.gpus * self.most_gpu_w + most_cpu_w
+        most_node_w = self.is_here * (nodes.host_extra_w.clip(min=0) + most_chips_w + most_fan_w)
         self.least_w = physics.rack_w(cluster, index, least_node_w)
-        self.most_w = physics.rack_w(cluster, index, most_node_w)
-        self.least_warming_k, self.most_warming_k = physics.warming_range_k(cluster, index, least_node_w, most_node_w)
-        self.only_warms = not (self.least_w.any() or (self.warming_k_per_w < 0).any())  # no job ever relieves a limit
+        self.least_warming_k, most_warming_k = physics.warming_range_k(cluster, index, least_node_w, most_node_w)
+        self.only_warms = not (self.least_w.any() or (self.warming_k_per_w < 0).any())
+        self.prefers_less_power = self.only_warms and self.value_per_w.min() >= 0
 
-        # Whether each limit can bind at all, with every node at full power: `die_binds` by node, `inlet_binds` by rack.
-        warmest_c = air_c.max(axis=0) + self.most_warming_k  # [rack]
+        self.cap_binds: Bools = most_node_w.sum() > self.cap_headroom_w + TOLERANCE
+        self.air_binds: Bools = most_warming_k > self.air_headroom_k + TOLERANCE
         # `initial_heat_k` is how much warmer than in the empty cluster a node's sink starts, and may be negative.
-        hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k.clip(0)
-        hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + most_gpu_w)
-        self.die_binds: Bools = self.here & (hottest_c > nodes.limit_c + TOLERANCE)
-        self.inlet_binds: Bools = warmest_c > self.air_limit_c + TOLERANCE
-        self.heat_binds = bool(self.die_binds.any() or self.inlet_binds.any())
-        self.cap_binds: Bools = self.most_w.sum() > self.cap_headroom_w + TOLERANCE  # [slot]
-        self._empty_sinks_c: dict[int, Floats] = {}
-
-    def empty_steady_c(self, node: int) -> Floats:
-        """Return the steady-state temperature of the node's sink in each slot of the empty cluster."""
-        nodes = self._campaign.cluster.nodes
-        # `r_k_per_w` is the thermal resistance from the sink to the inlet air.
-        return self.supply_c[:, self.rack[node]] + float(
-            self.above_supply_k[node] + nodes.r_k_per_w[node] * nodes.gpu_idle_w[node]
-        )
-
-    def empty_sink_c(self, node: int) -> Floats:
-        """Return the temperature of the node's sink at the start of each slot of the empty cluster."""
-        if node not in self._empty_sinks_c:
-            nodes = self._campaign.cluster.nodes
-            steady_c = self.empty_steady_c(node)
-            decay = physics.sink_decay(self._campaign.slot_s, nodes.tau_s[node])
-            start_c = steady_c[0] + nodes.initial_heat_k[node]
-            self._empty_sinks_c[node] = physics.sink_series_c(start_c, steady_c[:-1], decay)
-        return self._empty_sinks_c[node]
+        hottest_c = base.inlet_c.max(axis=0) + nodes.initial_heat_k.clip(0)
+        hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + self.most_gpu_w)
+        hottest_c[self.is_here] += most_warming_k[nodes.rack[self.is_here]]
+        is_priced = bool(campaign.weights.peak_temperature_c)
+        self.die_binds: Bools = self.is_here & ((hottest_c > nodes.limit_c + TOLERANCE) | is_priced)
+        self.heat_binds = bool(self.die_binds.any() or self.air_binds.any())
+        has_fans = np.array([len(each.fans) > 1 for each in cluster.node_types])[nodes.type]
+        self.has_fan_choice: Bools = self.is_here & has_fans
 
 
-def site_models_of(campaign: Campaign) -> list[SiteModel]:
-    """Return the model of each site, in the cluster's order."""
-    return [SiteModel(campaign, index) for index in range(len(campaign.cluster.sites))]
+def _air_headroom_k(campaign: Campaign, base: BaseLoad, index: int) -> Floats:
+    """Return how far each rack's air may be warmed in each slot."""
+    nodes, site = campaign.cluster.nodes, campaign.cluster.sites[index]
+    # A die out of scope has no constraint of its own. Its sink carries the warming into the next slot, so that counts.
+    die_c = np.maximum(base.die_c, np.vstack([base.die_c[1:], base.die_c[-1:]]))
+    spare_k = np.minimum(site.inlet_limit_c - base.inlet_c, np.where(base.is_in_scope, np.inf, nodes.limit_c - die_c))
+    racks = [(nodes.site == index) & (nodes.rack == rack) for rack in range(len(site.racks))]
+    return np.array([spare_k[:, members].min(axis=1, initial=np.inf) for members in racks]).T.clip(min=0)
 
 
-def _value_per_w(campaign: Campaign, index: int) -> Floats:
-    """Return, for each slot, what one watt drawn throughout adds to the objective, with its cooling."""
-    site = campaign.cluster.sites[index]
-    return slot_kwh_per_w(campaign, site) * weighted_price(campaign, site)
-
-
-def _gpu_range_w(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
-    """Return the least and the most that one GPU of each node can draw above idle."""
-    cluster = campaign.cluster
+def _chip_ranges_w(campaign: Campaign) -> tuple[Floats, Floats, Floats]:
+    """Return, by node, the least and the most that one GPU can draw above idle, and the most that the cores can."""
+    nodes = campaign.cluster.nodes
     apps = [campaign.apps[app] for app in set(campaign.jobs.app)]
-    least_w, most_w = np.zeros((2, len(cluster.nodes)))
-    for (site, node_type), members in cluster.pools.items():
-        name = cluster.node_types[node_type].name
-        # An app's `curves` are by the name of the node type, so these are all the watts that any job can draw here.
-        if site == index and (watts := [w for curves in apps if name in curves for w in curves[name].gpu_w]):
-            least_w[members] = (min(watts) - cluster.nodes.gpu_idle_w[members]).clip(max=0)
-            most_w[members] = (max(watts) - cluster.nodes.gpu_idle_w[members]).clip(min=0)
-    return least_w, most_w
+    least_w, most_w, cpu_w = np.zeros((3, len(nodes)))
+    for index, node_type in enumerate(campaign.cluster.node_types):
+        # An app has a curve for each node type that it runs on, and that has a strategy for each variant.
+        curves = [each for app in apps if node_type.name in app for each in app[node_type.name].strategies.values()]
+        if curves:
+            members, watts = nodes.type == index, np.concatenate([curve.gpu_w for curve in curves])
+            least_w[members] = (watts.min() - nodes.gpu_idle_w[members]).clip(max=0)
+            most_w[members] = (watts.max() - nodes.gpu_idle_w[members]).clip(min=0)
+            cpu_w[members] = max(node_type.cpu_w if curve.cpu_w is None else curve.cpu_w.max() for curve in curves)
+    return least_w, most_w, cpu_w

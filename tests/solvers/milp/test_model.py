@@ -1,52 +1,98 @@
-"""The full model against replay, and HiGHS's use of a start."""
+"""The model against replay, and HiGHS's use of a start."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from enumeration import enumerated
 
 import pulseplan as pp
-from pulseplan.solvers.milp.full_model.allocations import allocations_of
-from pulseplan.solvers.milp.full_model.breakpoints import Breakpoints
-from pulseplan.solvers.milp.full_model.model import FullModel
-from pulseplan.solvers.milp.highs import Program, SolveLimits
-from pulseplan.solvers.milp.inputs.assignments import to_assignments, to_schedule
-from pulseplan.solvers.milp.inputs.modes import modes_of
-from pulseplan.solvers.milp.inputs.sites import site_models_of
+from pulseplan.models.replay.segments import segments_of
+from pulseplan.solvers.exact.highs import SolveLimits
+from pulseplan.solvers.milp.inputs.allocations import allocations_of
+from pulseplan.solvers.milp.inputs.breakpoints import Breakpoints
+from pulseplan.solvers.milp.inputs.layout import Layout
+from pulseplan.solvers.milp.model.formulation import Formulation
+from pulseplan.solvers.milp.model.solutions import ruled_out_by, schedule_of
+from pulseplan.solvers.milp.neighbourhoods import Neighbourhoods
+from pulseplan.solvers.milp.program import HighsProgram
+from pulseplan.solvers.milp.scope import full_scope
 from pulseplan.solvers.milp.size import has_at_most
+from pulseplan.solvers.search.evaluated import Evaluated
 
+from lever_campaigns import lever_campaign
 from plain_campaign import job, plain_campaign
 from public_cases import TimeOfUse
 from random_campaigns import random_campaign
+from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
 
-def built(campaign, *, strict=False):
-    site_models = site_models_of(campaign)
-    modes = modes_of(campaign, site_models)
-    allocations = allocations_of(campaign, site_models, modes, campaign.jobs.deadline_s)
-    model = FullModel(campaign, site_models, allocations, Breakpoints(campaign, site_models), strict=strict)
-    return model, Program(model.builder), modes
+def on_time(campaign, **changes):
+    return replace(full_scope(campaign, campaign.jobs.deadline_s), **changes)
 
 
-def replayed(campaign, model, program, solution):
-    return pp.replay(campaign, to_schedule(campaign, model.assignments(program.reader(solution))))
+class Built:
+    def __init__(self, campaign, scope=None, *, strict=False):
+        layout = Layout(campaign, scope or on_time(campaign))
+        self.model = Formulation(layout, allocations_of(layout), Breakpoints(layout), strict=strict)
+        self.program = HighsProgram(self.model.builder)
+
+    def solve(self, nodes=None, **options):
+        return self.program.minimise(self.model.value, SolveLimits(nodes=nodes), **options)
+
+    def fixed_to(self, schedule):
+        return self.solve(fixed_at_zero=ruled_out_by(self.model, segments_of(self.model.campaign, schedule)))
+
+    def replayed(self, solution):
+        return pp.replay(self.model.campaign, schedule_of(self.model, self.model.builder.reader(solution)))
 
 
 @pytest.mark.parametrize("seed", [1, 5, 6, 7, 9, 10, 11, 15, 17, 19, 20, 28, 30, 34, 35, 44])
 def test_a_valid_plan_is_a_solution_of_the_relaxed_model_with_the_same_value(seed):
     campaign = random_campaign(seed)
-    assert has_at_most(2000, campaign, campaign.jobs.deadline_s)
+    assert has_at_most(2000, campaign, on_time(campaign))
     plan = pp.plan(campaign, "ga", iterations=3, threads=1)
     assert plan.valid
     assert not plan.late_jobs
-    model, program, modes = built(campaign)
-    assignments = to_assignments(campaign, modes, plan.schedule)
-    value = pp.replay(campaign, to_schedule(campaign, assignments)).value
+    built = Built(campaign)
+    outcome = built.fixed_to(plan.schedule)
+    value = built.replayed(outcome.solution).value
     assert value <= plan.value + 1e-12 * abs(plan.value)
-    assert program.solve(SolveLimits(), fixed_at_zero=model.ruled_out_by(assignments)).bound == pytest.approx(
-        value, rel=1e-5
-    )
+    assert outcome.bound == pytest.approx(value, rel=1e-5)
+    compact = Built(campaign, on_time(campaign, is_reduced=False, is_compact=True))
+    assert compact.fixed_to(plan.schedule).bound == pytest.approx(plan.value, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", some(range(60), 8))
+def test_a_valid_plan_with_levers_is_a_solution_in_every_form(seed):
+    levers = ["widths", "checkpoints", "variants", "bandwidth", "fans", "data", "divisible", "cores"]
+    campaign = lever_campaign(seed, levers=np.random.default_rng(seed).choice(levers, 4), jobs=3, slots=7, nodes=2)
+    if campaign.weights.wear:
+        campaign = replace(campaign, weights=campaign.weights._replace(wear=0.0))
+    plan = Evaluated.of(campaign, pp.plan(campaign, "ga", iterations=1, threads=1).schedule)
+    assert plan.replay.valid
+    value, anytime = plan.replay.value, full_scope(campaign, np.inf)
+    for scope in (anytime, replace(anytime, is_compact=True)):
+        built = Built(campaign, scope)
+        outcome = built.fixed_to(plan.schedule)
+        assert outcome.bound <= value + 1e-6 * abs(value)
+        if not campaign.weights.peak_temperature_c:  # which the model sees only at its breakpoints
+            assert outcome.objective == pytest.approx(built.replayed(outcome.solution).value, rel=1e-5)
+    # With the other jobs fixed, the strict form gives only valid schedules, and knows their whole value.
+    scope = Neighbourhoods(campaign, plan, np.random.default_rng(seed)).draw([], may_be_late=False, is_reduced=True)
+    built = Built(campaign, scope, strict=True)
+    if (outcome := built.solve(nodes=1)).solution is not None:
+        replayed = built.replayed(outcome.solution)
+        assert replayed.valid
+        assert replayed.value <= outcome.objective + 1e-5 * abs(replayed.value)
+
+
+@pytest.mark.parametrize(("seed", "occupied"), [(16, False), (1, False), (14, False), (27, False), (2, True)])
+def test_the_compact_form_has_the_enumerated_optimum(seed, occupied):
+    campaign, best, _ = enumerated(seed, occupied=True) if occupied else enumerated(seed)
+    assert Built(campaign, on_time(campaign, is_compact=True)).solve().bound == pytest.approx(best.value, rel=1e-5)
 
 
 @pytest.mark.parametrize(("runtime_s", "sprints"), [(80, [True, False]), (90, [False, False])])
@@ -55,8 +101,8 @@ def test_only_the_relaxed_form_allows_a_sprint_that_ends_just_in_time(runtime_s,
     settings = {"slot_s": 120, "slots": 2, "objective": "cost", "signals": {"price_per_kwh": [1, 9]}}
     campaign = plain_campaign([job("a", runtime_s)], node_type={"limit_c": 45}, **settings)
     for strict, does_sprint in zip((False, True), sprints, strict=True):
-        model, program, _ = built(campaign, strict=strict)
-        plan = replayed(campaign, model, program, program.solve(SolveLimits()).solution)
+        built = Built(campaign, strict=strict)
+        plan = built.replayed(built.solve().solution)
         assert plan.valid
         assert (plan.makespan_s < 120) == does_sprint
 
@@ -64,17 +110,15 @@ def test_only_the_relaxed_form_allows_a_sprint_that_ends_just_in_time(runtime_s,
 @pytest.mark.parametrize("seed", [16, 1, 14, 27], ids=["cost", "energy", "carbon", "makespan"])
 def test_the_first_solution_that_highs_holds_is_the_start(seed):
     campaign, best, _ = enumerated(seed)
-    model, program, modes = built(campaign)
-    assignments = to_assignments(campaign, modes, pp.Schedule.from_frame(best.pulses))
-    start = program.solve(SolveLimits(), fixed_at_zero=model.ruled_out_by(assignments)).solution
-    assert program.solve(SolveLimits(nodes=0)).solution is None
-    warm = program.solve(SolveLimits(nodes=0), start=start).solution
-    assert replayed(campaign, model, program, warm).value == pytest.approx(best.value)
+    built = Built(campaign)
+    start = built.fixed_to(pp.Schedule.from_frame(best.pulses)).solution
+    assert built.solve(nodes=0).solution is None
+    assert built.replayed(built.solve(nodes=0, start=start).solution).value == pytest.approx(best.value)
 
 
 def test_equal_jobs_on_equal_nodes_are_counted():
     campaign = TimeOfUse(np.ones(40, np.int64), np.ones(30, np.int64), np.array([5, 1, 2, 9]), deadline=4).campaign()
-    model, program, _ = built(campaign)
-    assert len(program.solve(SolveLimits()).solution) < 20
-    plan = replayed(campaign, model, program, program.solve(SolveLimits()).solution)
+    built = Built(campaign)
+    assert len(built.solve().solution) < 20
+    plan = built.replayed(built.solve().solution)
     assert (plan.valid, plan.value) == (True, pytest.approx(30 * 1 + 10 * 2))

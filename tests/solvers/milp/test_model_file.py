@@ -61,10 +61,9 @@ def test_names_stay_in_comments(ending, tmp_path):
     "settings",
     [
         {"jobs": [job(f"j{index}", (1 + index / 3000) * HOUR_S) for index in range(3000)], "slots": 9000},
-        {"jobs": [job("a", HOUR_S, nodes=40)], "nodes": "n[1-80]", "node_type": {"limit_c": 40}},
         {"jobs": [job("a", HOUR_S)], "slots": 2, "nodes": "n[1-3000]", "node_type": {"limit_c": 40}},
     ],
-    ids=["many jobs", "many sets of nodes", "many hot nodes"],
+    ids=["many jobs", "many hot nodes"],
 )
 def test_a_large_campaign_is_refused_at_once(settings, tmp_path):
     campaign, began_s = plain_campaign(**settings), time.process_time()
@@ -72,6 +71,12 @@ def test_a_large_campaign_is_refused_at_once(settings, tmp_path):
         pp.write_model(campaign, tmp_path / "model.mps")
     assert time.process_time() - began_s < 3
     assert not list(tmp_path.iterdir())
+
+
+def test_a_job_with_very_many_sets_of_nodes_is_written(tmp_path):
+    # Only the slow clock is cool enough: 40 GPUs draw 100 W for two hours.
+    campaign = plain_campaign([job("a", HOUR_S, nodes=40)], slots=2, nodes="n[1-80]", node_type={"limit_c": 40})
+    assert optimum_of(campaign, tmp_path / "model.lp") == pytest.approx(8)
 
 
 @pytest.mark.parametrize(("name", "message"), [("model.txt", r"\.mps or \.lp"), ("file/model.lp", "not a folder")])

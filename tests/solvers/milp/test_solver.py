@@ -12,17 +12,16 @@ import pulseplan as pp
 from pulseplan.solvers.exact import background
 from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.milp import solver
-from pulseplan.solvers.milp.fix_and_optimise.search import fix_and_optimise, ruin_and_recreate
-from pulseplan.solvers.milp.full_model.solving import solve_full_model
-from pulseplan.solvers.milp.highs import Program
+from pulseplan.solvers.milp.full_solve import solve_full_model
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
+from pulseplan.solvers.milp.program import HighsProgram
 from pulseplan.solvers.milp.search import search
 from pulseplan.solvers.milp.size import is_full_model_small
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from pooled_campaigns import enumerated_optimum, pooled_campaign, random_problem
 from random_campaigns import OBJECTIVES, random_campaign
-from support import SHARED, needs_shared, some, thorough_only
+from support import SHARED, needs_shared, some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
@@ -55,34 +54,18 @@ def test_it_proves_the_optimum_on_several_node_types(seed):
 
 def test_the_plan_in_hand_is_the_start_of_the_full_model(monkeypatch):
     campaign, best, _ = enumerated(16)
-    solve, first_values = Program.solve, []
+    solve, first_values = HighsProgram.minimise, []
 
-    def without_search(program, limits, **options):
+    def without_search(program, objective, limits, **options):
         if "fixed_at_zero" not in options:
-            first_values.append(solve(program, replace(limits, nodes=0), start=options["start"]).solution)
-        return solve(program, limits, **options)
+            first_values.append(solve(program, objective, replace(limits, nodes=0), start=options["start"]).solution)
+        return solve(program, objective, limits, **options)
 
-    monkeypatch.setattr(Program, "solve", without_search)
-    start = pp.Schedule.from_frame(best.pulses)
-    assert solve_full_model(
-        MilpIncumbent(SolveRequest(campaign, start, -math.inf, 1e-6, math.inf, None, 1, seed=0), lambda _: None)
-    )
+    monkeypatch.setattr(HighsProgram, "minimise", without_search)
+    incumbent = MilpIncumbent(SolveRequest(campaign, None, -math.inf, 1e-6, math.inf, None, 1, seed=0), lambda _: None)
+    incumbent.update(pp.Schedule.from_frame(best.pulses))
+    assert solve_full_model(incumbent)
     assert first_values[0] is not None
-
-
-@thorough_only
-def test_ruin_and_recreate_often_leaves_a_local_optimum():
-    gains = []
-    for seed in range(4):
-        incumbent = MilpIncumbent(
-            SolveRequest(random_campaign(8), None, -math.inf, 0.0, math.inf, 600, 1, seed=seed), lambda _: None
-        )
-        fix_and_optimise(incumbent, 1.0, patience=20)
-        stuck_at = incumbent.on_time_value
-        ruin_and_recreate(incumbent, 1.0)
-        gains.append(1 - incumbent.on_time_value / stuck_at)
-    assert all(gain >= 0 for gain in gains)
-    assert sum(gain > 0.005 for gain in gains) >= 2
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
@@ -120,9 +103,9 @@ def test_it_works_after_a_pooled_search_in_the_same_process(kind):
     assert result.value < result.baselines["best_fixed_clock"].value
 
 
-@pytest.mark.parametrize("search_name", [solver.search_for(random_campaign(8)), "pooled_searches:never_returns"])
+@pytest.mark.parametrize("search_name", [solver.SEARCH, "pooled_searches:never_returns"])
 def test_it_stops_on_time_whether_or_not_the_search_does(search_name, monkeypatch):
-    monkeypatch.setattr(solver, "search_for", lambda _: search_name)
+    monkeypatch.setattr(solver, "SEARCH", search_name)
     result = pp.plan(random_campaign(8), "milp", time_limit=2, threads=1)
     assert 1 < result.runtime_s < 3
     assert result.valid

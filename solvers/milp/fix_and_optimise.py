@@ -1,0 +1,98 @@
+"""Fix-and-optimise: solving the strict model for a *neighbourhood* of a few jobs at a time, with the others fixed.
+
+The incumbent's `check` replays a schedule, and keeps it if it is the best. Under a budget of iterations, an iteration
+is one neighbourhood.
+"""
+
+import math
+from dataclasses import replace
+
+from pulseplan.solvers.exact.highs import Callbacks, SolveLimits
+from pulseplan.solvers.milp.builder import Expression, is_number
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
+from pulseplan.solvers.milp.inputs.allocations import allocations_of
+from pulseplan.solvers.milp.inputs.breakpoints import Breakpoints
+from pulseplan.solvers.milp.inputs.layout import Layout
+from pulseplan.solvers.milp.model.formulation import Formulation
+from pulseplan.solvers.milp.model.solutions import ruled_out_by, schedule_of
+from pulseplan.solvers.milp.neighbourhoods import Neighbourhoods
+from pulseplan.solvers.milp.params import MODEL, NEIGHBOURHOOD
+from pulseplan.solvers.milp.size import has_small_tables
+
+_NOISE = 1e-7  # in a goal that ranks before the objective: as much as the solver's tolerance can leave
+
+
+def fix_and_optimise(incumbent: MilpIncumbent) -> None:
+    """Improve the incumbent until the budget is spent, or many neighbourhoods in a row fail."""
+    if incumbent.best is None or not has_small_tables(incumbent.campaign):
+        return
+    neighbourhoods = Neighbourhoods(incumbent.campaign, incumbent.plan, incumbent.rng)
+    failures = rounds = 0
+    # Without a budget of iterations, `iterations` is None, which no count ever equals.
+    while failures < _patience(incumbent) and rounds != incumbent.request.iterations and not incumbent.is_over:
+        _solve_neighbourhood(incumbent, neighbourhoods)
+        rounds += 1
+        failures += 1
+        if incumbent.plan is not neighbourhoods.plan:
+            neighbourhoods = Neighbourhoods(incumbent.campaign, incumbent.plan, incumbent.rng)
+            failures = 0
+
+
+def _solve_neighbourhood(incumbent: MilpIncumbent, neighbourhoods: Neighbourhoods) -> None:
+    """Draw a neighbourhood, minimise the goals of the ranking in turn, and offer the result if it gains."""
+    at_fault = incumbent.jobs_at_fault()
+    scope = neighbourhoods.draw(at_fault, may_be_late=not incumbent.is_acceptable, is_reduced=not incumbent.is_extended)
+    layout, segments = (
+        Layout(incumbent.campaign, scope),
+        [each for job in scope.spans for each in neighbourhoods.segments[job]],
+    )
+    breakpoints = Breakpoints(layout)
+    breakpoints.add_finishes(segments, strict=True)
+    model = Formulation(layout, allocations_of(layout), breakpoints, strict=True)
+    *earlier_goals, objective = incumbent.goals(model)
+    # The fixed jobs' part is left out, so that the relative gap is one of what the freed jobs add.
+    objective = objective + _tie_break(model) - model.objective.fixed_energy_value()
+    # Each earlier goal gets a variable above it, whose bound then holds it at what it has reached.
+    ceilings = [model.builder.maximum("goal", [0, goal]) for goal in earlier_goals if not is_number(goal)]
+    program, callbacks = incumbent.program(model.builder), Callbacks(give_up=incumbent.stop)
+
+    # The strict model may lack the present schedule, which then leaves `present` without a solution.
+    present = program.minimise(
+        sum(ceilings, objective), _limits(incumbent), fixed_at_zero=ruled_out_by(model, segments)
+    )
+    solution, has_gained = present.solution, present.solution is None
+    for ceiling in ceilings:
+        before = math.inf if solution is None else model.builder.reader(solution)(ceiling)
+        if before > _NOISE:
+            solution = program.minimise(ceiling, _limits(incumbent), start=solution, callbacks=callbacks).solution
+        if solution is None:
+            return
+        reached = model.builder.reader(solution)(ceiling)
+        has_gained |= reached < before - _NOISE
+        ceiling.setub(reached + _NOISE)
+    outcome = program.minimise(objective, _limits(incumbent), start=solution, callbacks=callbacks)
+    if outcome.solution is not None and (
+        has_gained or outcome.objective < present.objective - 1e-9 * abs(present.objective)
+    ):
+        incumbent.check(schedule_of(model, model.builder.reader(outcome.solution)), wins_ties=True)
+
+
+def _patience(incumbent: MilpIncumbent) -> int:
+    """Return how many neighbourhoods in a row may fail. Most are drawn around a fault, so that needs fewer."""
+    jobs = len(incumbent.campaign.jobs) if incumbent.is_acceptable else len(incumbent.jobs_at_fault())
+    return NEIGHBOURHOOD.least_patience + NEIGHBOURHOOD.patience_per_job * jobs
+
+
+def _tie_break(model: Formulation) -> Expression:
+    """Return a small reward for early finishes if the makespan counts, which makes room for the fixed jobs later."""
+    weight = MODEL.early_finish_reward * model.campaign.objective_weights.makespan_s
+    return weight * model.objective.completion_s() if weight else 0
+
+
+def _limits(incumbent: MilpIncumbent) -> SolveLimits:
+    limits = SolveLimits(
+        incumbent.stop.remaining_s, gap=NEIGHBOURHOOD.gap, seed=incumbent.request.seed, is_small_model=True
+    )
+    if incumbent.request.iterations is None:
+        return replace(limits, seconds=min(limits.seconds, NEIGHBOURHOOD.seconds))
+    return replace(limits, checks=NEIGHBOURHOOD.checks)

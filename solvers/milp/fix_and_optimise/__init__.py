@@ -1,1 +1,0 @@
-"""Fix-and-optimise for campaigns too large for the full model: a few jobs are re-solved while the rest stay fixed."""

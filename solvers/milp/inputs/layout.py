@@ -1,0 +1,127 @@
+"""The *layout* of a model: its sites, its groups of nodes, its sets of jobs, and where each of those can run.
+
+A *group* is a set of interchangeable nodes, named by its first. A *job set* is one job, or several interchangeable ones
+that the model counts instead of naming. A *pool* is a site's nodes of one type, and a *mode* is a pool and a width.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.modes import Mode, Points
+from pulseplan.solvers.milp.inputs.base_load import BaseLoad
+from pulseplan.solvers.milp.inputs.sites import SiteModel
+from pulseplan.solvers.milp.scope import Scope
+
+NodeCounts = dict[int, int]  # how many nodes of each group
+
+
+class Layout:
+    """What a model of this scope is made of, short of the tables that take long to work out.
+
+    Attributes:
+        base: The load of the cluster without the freed jobs.
+        sites: The model of each site.
+        pools: The groups of each pool.
+        groups: The nodes of each group.
+        modes: The modes of each freed job, with the operating points that are worth using.
+        job_sets: The freed jobs, with interchangeable ones together.
+    """
+
+    def __init__(self, campaign: Campaign, scope: Scope) -> None:
+        self.campaign, self.scope = campaign, scope
+        self.base = BaseLoad(campaign, scope)
+        self.sites = [SiteModel(campaign, self.base, index) for index in range(len(campaign.cluster.sites))]
+        self._fewest_gpus = [self._two_smallest_jobs(node_type) for _, node_type in campaign.cluster.pools]
+        self.groups: dict[int, list[int]] = {}
+        self.pools: list[list[int]] = []
+        for pool in range(len(campaign.cluster.pools)):
+            groups = self._groups_in(pool)
+            self.groups |= {group[0]: group for group in groups}
+            self.pools.append([group[0] for group in groups])
+        self.modes = {job: [self._with_useful_points(mode) for mode in campaign.modes[job]] for job in scope.spans}
+        self.job_sets = self._job_sets()
+
+    def can_share(self, job: int, mode: Mode) -> bool:
+        """Return whether the job fits on a node beside the smallest of the other jobs."""
+        gpus = self.campaign.jobs.gpus_per_node.item(job)
+        smallest, next_smallest = self._fewest_gpus[mode.pool]
+        return gpus + (next_smallest if gpus == smallest else smallest) <= mode.node_type.gpus
+
+    def node_choices(self, job: int, mode: Mode) -> Iterator[NodeCounts]:
+        """Yield each way in which the job may take its nodes. A compact model has one, which lists all candidates."""
+        groups = self.pools[mode.pool]
+        if self.scope.node_sets is not None:
+            for node_set in self.scope.node_sets[job]:
+                if len(node_set) == mode.width and node_set[0] in groups:
+                    yield dict.fromkeys(node_set, 1)
+        elif self.scope.is_compact:
+            yield dict.fromkeys(groups, 1)
+        else:
+            yield from _node_counts({group: len(self.groups[group]) for group in groups}, mode.width)
+
+    def _two_smallest_jobs(self, type_index: int) -> list[int]:
+        """Return the GPUs of the two smallest jobs for a node type. Whole nodes stand in if there are fewer."""
+        campaign, node_type = self.campaign, self.campaign.cluster.node_types[type_index]
+        runs_here = [node_type.name in campaign.apps[app] for app in campaign.jobs.app]
+        return sorted([*campaign.jobs.gpus_per_node[runs_here].tolist(), node_type.gpus, node_type.gpus])[:2]
+
+    def _groups_in(self, pool: int) -> list[list[int]]:
+        """Group a pool's nodes. A node stands alone if it can be shared, can overheat or has a fan to choose."""
+        campaign, scope, nodes = self.campaign, self.scope, self.campaign.cluster.nodes
+        (site_index, type_index), members = list(campaign.cluster.pools.items())[pool]
+        site = self.sites[site_index]
+        is_shared = sum(self._fewest_gpus[pool]) <= campaign.cluster.node_types[type_index].gpus
+        may_merge = scope.is_reduced and not (scope.plan or scope.is_compact or is_shared)
+        # The rack tells nodes apart only if a temperature limit can bind and exhaust reaches the inlets.
+        racks_differ = site.heat_binds and site.warming_k_per_w.any()
+        alike: dict[object, list[int]] = {}
+        for node in members[site.is_here[members]].tolist():
+            key: object = node
+            if may_merge and not (site.die_binds[node] or site.has_fan_choice[node]):
+                rack = nodes.rack[node] if racks_differ else None
+                key = nodes.host_extra_w[node], nodes.gpu_idle_w[node], rack, self.base.free_gpus[:, node].tobytes()
+            alike.setdefault(key, []).append(node)
+        return list(alike.values())
+
+    def _with_useful_points(self, mode: Mode) -> Mode:
+        """Drop each clock that is no faster than one which draws no more, where that cannot lose the optimum."""
+        points = mode.points
+        is_only_power = self.campaign.is_plain  # with levers, points also differ in cores, bandwidth and variant
+        if not (self.scope.is_reduced and is_only_power and self.sites[mode.site].prefers_less_power):
+            return mode
+        order = np.lexsort((-points.speed, points.gpu_w))
+        useful = order[points.speed[order] > np.append(0.0, np.maximum.accumulate(points.speed[order])[:-1])]
+        return mode._replace(points=Points._make(column[useful] for column in points))
+
+    def _job_sets(self) -> list[tuple[int, ...]]:
+        """Merge equal jobs if a window says everything about them: one clock, whole nodes and no precedence."""
+        jobs, scope = self.campaign.jobs, self.scope
+        parents = {parent for after in jobs.after for parent in after}
+        may_merge = scope.is_reduced and not scope.plan and not scope.is_compact and self.campaign.is_plain
+        alike: dict[object, list[int]] = {}
+        for job, modes in self.modes.items():
+            key: object = job
+            is_simple = all(len(mode.points.speed) == 1 and not self.can_share(job, mode) for mode in modes)
+            if may_merge and is_simple and not jobs.after[job] and job not in parents:
+                shape = jobs.app[job], jobs.nodes[job], jobs.gpus_per_node[job], *(mode.runtime_s for mode in modes)
+                key = shape, scope.spans[job], jobs.deadline_s[job], jobs.weight[job]
+            alike.setdefault(key, []).append(job)
+        return [tuple(each) for each in alike.values()]
+
+
+def _node_counts(group_sizes: dict[int, int], width: int) -> Iterator[NodeCounts]:
+    """Yield every way to take `width` nodes from groups of these sizes."""
+    groups = list(group_sizes.items())
+    nodes_from_here_on = np.cumsum([size for _, size in reversed(groups)])[::-1].tolist()
+    # A depth-first search. An entry is the next group, the nodes still wanted, and the counts taken so far.
+    stack: list[tuple[int, int, NodeCounts]] = [(0, width, {})]
+    while stack:
+        index, wanted, counts = stack.pop()
+        if not wanted:
+            yield counts
+        elif index < len(groups) and nodes_from_here_on[index] >= wanted:
+            group, size = groups[index]
+            for count in range(min(size, wanted) + 1):
+                stack.append((index + 1, wanted - count, counts | {group: count} if count else counts))

@@ -1,1 +1,0 @@
-"""The MILP of a campaign with levers."""

@@ -1,0 +1,125 @@
+"""Drawing a *neighbourhood* of a plan: a few jobs around one *seed* job, each with the times and nodes to try.
+
+A *segment* is one unbroken run of a job, and a *mode* is a pool of nodes and a width. A *span* is a job's earliest slot
+and latest finish.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import Mode
+from pulseplan.models.replay.segments import Segment, segments_of
+from pulseplan.solvers.milp.params import MODEL, NEIGHBOURHOOD
+from pulseplan.solvers.milp.scope import Scope, Span, slots_between
+from pulseplan.solvers.search.evaluated import Evaluated
+
+
+class Neighbourhoods:
+    """The neighbourhoods of one valid plan.
+
+    Attributes:
+        segments: The plan's segments, by job.
+    """
+
+    def __init__(self, campaign: Campaign, plan: Evaluated, rng: np.random.Generator) -> None:
+        self._campaign, self.plan, self._rng = campaign, plan, rng
+        self.segments: dict[int, list[Segment]] = defaultdict(list)
+        self._free_gpus = np.tile(campaign.cluster.nodes.gpus, (campaign.slots, 1))  # [slot, node]
+        for segment in segments_of(campaign, plan.schedule):
+            self.segments[segment.job].append(segment)
+            self._add_gpus(segment, -1)
+        for node, downtimes in campaign.down_slots.items():
+            for first, end in downtimes:
+                self._free_gpus[first:end, node] = -1
+        times_s = plan.replay.jobs[["start_s", "finish_s"]].to_numpy().tolist()
+        self._slots = [slots_between(campaign, start_s, finish_s) for start_s, finish_s in times_s]
+        self._firsts, self._ends = np.array([(own.start, own.stop) for own in self._slots]).T
+        self._children: list[list[int]] = [[] for _ in campaign.jobs.ids]
+        for child, parents in enumerate(campaign.jobs.after):
+            for parent in parents:
+                self._children[parent].append(child)
+
+    def draw(self, at_fault: list[int], *, may_be_late: bool, is_reduced: bool) -> Scope:
+        """Draw a neighbourhood, often around one of the jobs `at_fault`. It shrinks until its model is small.
+
+        An on-time job stays so, unless `may_be_late`.
+        """
+        rng, seed = self._rng, self._seed(at_fault)
+        reach = math.ceil(rng.uniform(2, NEIGHBOURHOOD.least_reach_slots + 2 * len(self._slots[seed])))
+        jobs = self._around(seed, self._span(seed, [], reach, may_be_late=may_be_late))
+        while True:
+            spans = {job: self._span(job, jobs, reach, may_be_late=may_be_late) for job in jobs}
+            node_sets = self._node_sets(spans)
+            if self._cells(spans, node_sets) <= NEIGHBOURHOOD.most_cells or (len(jobs) == 1 and reach == 1):
+                break
+            jobs, reach = jobs[: max(len(jobs) - 1, 1)], max(reach // 2, 1)
+        # The limits are also kept for as long as a sink remembers the freed jobs.
+        margin = math.ceil(MODEL.settled_taus * self._campaign.cluster.nodes.tau_s.max() / self._campaign.slot_s)
+        end = min(max(span.slots.stop for span in spans.values()) + margin, self._campaign.slots)
+        return Scope(spans, range(min(span.first for span in spans.values()), end), self.plan, node_sets, is_reduced)
+
+    def _seed(self, at_fault: list[int]) -> int:
+        """Draw the job at the centre: one at fault, the last to finish, or any."""
+        rng = self._rng
+        if at_fault and rng.random() < NEIGHBOURHOOD.focus_chance:
+            return int(rng.choice(at_fault))
+        if self._campaign.objective_weights.makespan_s and rng.random() < NEIGHBOURHOOD.last_seed_chance:
+            return int(self.plan.replay.jobs["finish_s"].argmax())
+        return int(rng.integers(len(self._slots)))
+
+    def _around(self, seed: int, span: Span) -> list[int]:
+        """Return the seed, perhaps a parent or a child, and some jobs that run at a time to which it could move."""
+        rng, length = self._rng, len(self._slots[seed])
+        first = rng.integers(span.first, max(span.slots.stop - length, span.first) + 1)
+        others = rng.permutation(np.flatnonzero((self._firsts <= first + length) & (self._ends >= first))).tolist()
+        relatives = rng.permutation([*self._campaign.jobs.after[seed], *self._children[seed]]).tolist()
+        return list(dict.fromkeys([seed, *relatives[:1], *others]))[: 1 + rng.integers(NEIGHBOURHOOD.most_jobs)]
+
+    def _span(self, job: int, freed: list[int], reach: int, *, may_be_late: bool) -> Span:
+        """Return the job's slots widened by `reach`, within its own limits and its fixed parents and children."""
+        campaign, now = self._campaign, self._slots[job]
+        parents = [self._slots[parent].stop for parent in campaign.jobs.after[job] if parent not in freed]
+        children = [self._slots[child].start for child in self._children[job] if child not in freed]
+        finish_by = min([now.stop + reach, campaign.slots, *children])
+        if campaign.deadlines == "hard" or not (may_be_late or self.plan.replay.jobs["lateness_s"].iat[job]):
+            finish_by = min(finish_by, (campaign.jobs.deadline_s.item(job) + TOLERANCE) / campaign.slot_s)
+        return Span(max(now.start - reach, campaign.release_slots.item(job), *parents), finish_by)
+
+    def _node_sets(self, spans: dict[int, Span]) -> dict[int, list[tuple[int, ...]]]:
+        """Return the sets of nodes that each freed job may take: those that it has, and a few in each of its modes."""
+        freed_segments = [segment for job in spans for segment in self.segments[job]]
+        for segment in freed_segments:
+            self._add_gpus(segment, 1)
+        node_sets = {}
+        for job, span in spans.items():
+            own = [tuple(sorted(segment.nodes)) for segment in self.segments[job]]
+            modes = self._campaign.modes[job] * NEIGHBOURHOOD.new_node_sets
+            node_sets[job] = list(dict.fromkeys([*own, *(self._free_nodes(job, mode, span) for mode in modes)]))
+        for segment in freed_segments:
+            self._add_gpus(segment, -1)
+        return node_sets
+
+    def _free_nodes(self, job: int, mode: Mode, span: Span) -> tuple[int, ...]:
+        """Draw nodes that the fixed jobs leave free for the whole job somewhere in its span, or as nearly as can be."""
+        campaign, rng = self._campaign, self._rng
+        members = rng.permutation(list(campaign.cluster.pools.values())[mode.pool])
+        length = min(math.ceil(mode.runtime_s / rng.choice(mode.points.speed) / campaign.slot_s), len(span.slots))
+        is_taken = self._free_gpus[np.ix_(span.slots, members)] < campaign.jobs.gpus_per_node[job]
+        taken_before = np.vstack([np.zeros(len(members)), is_taken.cumsum(axis=0)])
+        clashes = taken_before[length:] - taken_before[:-length]  # [start, node]: the slots in which it is taken
+        best = np.argsort(clashes, axis=1, kind="stable")[:, : mode.width]
+        by_start = np.take_along_axis(clashes, best, axis=1).sum(axis=1)
+        return tuple(sorted(members[best[rng.choice(np.flatnonzero(by_start == by_start.min()))]].tolist()))
+
+    def _cells(self, spans: dict[int, Span], node_sets: dict[int, list[tuple[int, ...]]]) -> int:
+        """Estimate the size of a model: a cell for each job, set of nodes, slot and operating point."""
+        points = {job: max(len(mode.points.speed) for mode in self._campaign.modes[job]) for job in spans}
+        return sum(len(span.slots) * len(node_sets[job]) * points[job] for job, span in spans.items())
+
+    def _add_gpus(self, segment: Segment, sign: int) -> None:
+        slots = slots_between(self._campaign, segment.start_s, segment.finish_s)
+        self._free_gpus[np.ix_(slots, segment.nodes)] += sign * self._campaign.jobs.gpus_per_node[segment.job]
