@@ -7,6 +7,7 @@ is one neighbourhood.
 import math
 from dataclasses import replace
 
+from pulseplan.models.replay.segments import Segment
 from pulseplan.solvers.exact.highs import Callbacks, SolveLimits
 from pulseplan.solvers.milp.builder import Expression, is_number
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
@@ -17,9 +18,10 @@ from pulseplan.solvers.milp.model.formulation import Formulation
 from pulseplan.solvers.milp.model.solutions import ruled_out_by, schedule_of
 from pulseplan.solvers.milp.neighbourhoods import Neighbourhoods
 from pulseplan.solvers.milp.params import MODEL, NEIGHBOURHOOD
+from pulseplan.solvers.milp.scope import Scope
 from pulseplan.solvers.milp.size import has_small_tables
 
-_NOISE = 1e-7  # in a goal that ranks before the objective: as much as the solver's tolerance can leave
+_NOISE = 1e-7  # as much as the solver's tolerance can leave in a goal
 
 
 def fix_and_optimise(incumbent: MilpIncumbent) -> None:
@@ -30,7 +32,11 @@ def fix_and_optimise(incumbent: MilpIncumbent) -> None:
     failures = rounds = 0
     # Without a budget of iterations, `iterations` is None, which no count ever equals.
     while failures < _patience(incumbent) and rounds != incumbent.request.iterations and not incumbent.is_over:
-        _solve_neighbourhood(incumbent, neighbourhoods)
+        # A fault that ranks before lateness may make jobs late, but only once it has resisted other ways to mend it.
+        may_be_late = not incumbent.is_acceptable and failures >= NEIGHBOURHOOD.on_time_patience
+        at_fault = incumbent.jobs_at_fault()
+        scope = neighbourhoods.draw(at_fault, may_be_late=may_be_late, is_reduced=not incumbent.is_extended)
+        _solve_neighbourhood(incumbent, scope, [each for job in scope.spans for each in neighbourhoods.segments[job]])
         rounds += 1
         failures += 1
         if incumbent.plan is not neighbourhoods.plan:
@@ -38,43 +44,38 @@ def fix_and_optimise(incumbent: MilpIncumbent) -> None:
             failures = 0
 
 
-def _solve_neighbourhood(incumbent: MilpIncumbent, neighbourhoods: Neighbourhoods) -> None:
-    """Draw a neighbourhood, minimise the goals of the ranking in turn, and offer the result if it gains."""
-    at_fault = incumbent.jobs_at_fault()
-    scope = neighbourhoods.draw(at_fault, may_be_late=not incumbent.is_acceptable, is_reduced=not incumbent.is_extended)
-    layout, segments = (
-        Layout(incumbent.campaign, scope),
-        [each for job in scope.spans for each in neighbourhoods.segments[job]],
-    )
+def _solve_neighbourhood(incumbent: MilpIncumbent, scope: Scope, segments: list[Segment]) -> None:
+    """Minimise the goals of the ranking in turn, and offer the result if it gains on the freed jobs' `segments`."""
+    layout = Layout(incumbent.campaign, scope)
     breakpoints = Breakpoints(layout)
     breakpoints.add_finishes(segments, strict=True)
     model = Formulation(layout, allocations_of(layout), breakpoints, strict=True)
+    builder = model.builder
     *earlier_goals, objective = incumbent.goals(model)
+    tie_break = _tie_break(model)
     # The fixed jobs' part is left out, so that the relative gap is one of what the freed jobs add.
-    objective = objective + _tie_break(model) - model.objective.fixed_energy_value()
+    objective = objective + tie_break - model.objective.fixed_energy_value()
     # Each earlier goal gets a variable above it, whose bound then holds it at what it has reached.
-    ceilings = [model.builder.maximum("goal", [0, goal]) for goal in earlier_goals if not is_number(goal)]
-    program, callbacks = incumbent.program(model.builder), Callbacks(give_up=incumbent.stop)
+    ceilings = [builder.maximum("goal", [0, goal]) for goal in earlier_goals if not is_number(goal)]
+    program, callbacks = incumbent.program(builder), Callbacks(give_up=incumbent.stop)
 
-    # The strict model may lack the present schedule, which then leaves `present` without a solution.
-    present = program.minimise(
-        sum(ceilings, objective), _limits(incumbent), fixed_at_zero=ruled_out_by(model, segments)
-    )
-    solution, has_gained = present.solution, present.solution is None
+    limits, zero = replace(_limits(incumbent), gap=0.0), ruled_out_by(model, segments)
+    present = program.minimise(sum(ceilings, objective), limits, fixed_at_zero=zero)
+    # The strict model may lack the present schedule, and then any solution is worth a replay.
+    solution, to_beat = present.solution, present.objective
     for ceiling in ceilings:
-        before = math.inf if solution is None else model.builder.reader(solution)(ceiling)
+        before = math.inf if solution is None else builder.reader(solution)(ceiling)
         if before > _NOISE:
             solution = program.minimise(ceiling, _limits(incumbent), start=solution, callbacks=callbacks).solution
         if solution is None:
             return
-        reached = model.builder.reader(solution)(ceiling)
-        has_gained |= reached < before - _NOISE
+        reached = builder.reader(solution)(ceiling)
+        to_beat = math.inf if reached < before - _NOISE else to_beat - before
         ceiling.setub(reached + _NOISE)
     outcome = program.minimise(objective, _limits(incumbent), start=solution, callbacks=callbacks)
-    if outcome.solution is not None and (
-        has_gained or outcome.objective < present.objective - 1e-9 * abs(present.objective)
-    ):
-        incumbent.check(schedule_of(model, model.builder.reader(outcome.solution)), wins_ties=True)
+    if outcome.solution is not None and outcome.objective + _NOISE * abs(outcome.objective) < to_beat:
+        wins_ties = not is_number(tie_break) and to_beat < math.inf
+        incumbent.check(schedule_of(model, builder.reader(outcome.solution)), wins_ties=wins_ties)
 
 
 def _patience(incumbent: MilpIncumbent) -> int:

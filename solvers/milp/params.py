@@ -52,8 +52,9 @@ class NeighbourhoodParams:
 
     least_patience: int = 20
     patience_per_job: int = 5
+    on_time_patience: int = 6  # before jobs may be made late, to keep a user's constraints or a reserve
 
-    focus_chance: float = 0.6  # that the seed is a job at fault, such as a late one, if there is one
+    focus_chance: float = 0.7  # that the seed is a job at fault, such as a late one, if there is one
     last_seed_chance: float = 0.3  # for the makespan: that any other seed is the last job to finish
     most_jobs: int = 4
     least_reach_slots: int = 12  # a job may move by up to this, plus twice the seed's length

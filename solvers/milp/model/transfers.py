@@ -29,7 +29,7 @@ class Transfers:
 
     def __init__(self, builder: ModelBuilder, layout: Layout, *, strict: bool) -> None:
         self._builder, self._campaign, self._strict = builder, layout.campaign, strict
-        self._sent: list[tuple[int, int, int, int, Variable]] = []  # job, source, site, slot and gigabytes
+        self._sent: dict[tuple[int, int, int], dict[int, Variable]] = {}  # by job, source and site, and then by slot
         self._stored: dict[tuple[int, int], list[Variable]] = defaultdict(list)  # gigabytes, by site and slot
 
     @property
@@ -72,8 +72,9 @@ class Transfers:
                 link = cluster.link_of[names.index(source), names.index(site)]
                 fixed_gb_per_s[link, int(start_s / slot_s) : math.ceil(end_s / slot_s)] += size_gb / (end_s - start_s)
         by_link = defaultdict(list)
-        for _, source, site, slot, size_gb in self._sent:
-            by_link[cluster.link_of[source, site], slot].append(size_gb)
+        for (_, source, site), sent in self._sent.items():
+            for slot, size_gb in sent.items():
+                by_link[cluster.link_of[source, site], slot].append(size_gb)
         for (link, slot), own in by_link.items():
             spare_gb = max(cluster.links[link].bandwidth_gb_per_s - fixed_gb_per_s.item(link, slot), 0) * slot_s
             self._builder.require("link_bandwidth", total(own) <= spare_gb)
@@ -94,10 +95,16 @@ class Transfers:
         """Return a solution's rows of the schedule's transfers table."""
         jobs, sites, slot_s = self._campaign.jobs, self._campaign.cluster.sites, self._campaign.slot_s
         rows: list[tuple[object, ...]] = []
-        for job, source, site, slot, size_gb in self._sent:
-            if read(size_gb) > _LEAST_GB:
+        for (job, source, site), sent in self._sent.items():
+            sizes_gb = {slot: read(size_gb) for slot, size_gb in sent.items() if read(size_gb) > _LEAST_GB}
+            scale, extras = 1.0, jobs.extras_of(job)
+            if sizes_gb and not extras.is_divisible:
+                # All of the data goes or none of it, but the solver's tolerance on that is wider than replay's.
+                share = sum(sizes_gb.values()) / extras.to_send_gb(site)[source]
+                scale = round(share) / share
+            for slot, size_gb in sizes_gb.items() if scale else ():
                 times_s = max(slot * slot_s, jobs.release_s[job]), (slot + 1) * slot_s
-                rows.append((jobs.ids[job], sites[source].name, sites[site].name, *times_s, read(size_gb)))
+                rows.append((jobs.ids[job], sites[source].name, sites[site].name, *times_s, scale * size_gb))
         return rows
 
     def _send(self, part: Part, site: int, flows_gb: dict[int, Expression], held_gb: Expression) -> None:
@@ -114,11 +121,11 @@ class Transfers:
             # Data must arrive before the job starts, so none is sent in the last slot in which it may.
             sent = {slot: builder.real("sent_gb") for slot in range(first, part.slots.stop - 1)}
             builder.require("sent", total(sent.values()) == flows_gb[source])
-            for slot, size_gb in sent.items():
+            self._sent[job, source, site] = sent
+            for slot in sent:
                 later_gb = total(each for at, each in sent.items() if at >= slot)
                 starts_later = total(part.starts_in(at) for at in part.slots if at > slot)
                 builder.require("arrival", later_gb <= data_gb[source] * starts_later)
-                self._sent.append((job, source, site, slot, size_gb))
         for slot in part.slots if campaign.cluster.sites[site].storage_gb < math.inf else ():
             stored_gb = builder.real("stored_gb")
             # While it runs here, the job stores what it holds beyond the data that lay here already. In other slots,

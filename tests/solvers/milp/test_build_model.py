@@ -73,7 +73,7 @@ def test_each_variable_means_what_it_is_said_to(edit, value):
 
 
 def test_a_clock_that_is_worse_in_every_way_can_be_required():
-    model = pp.build_model(plain_campaign([job("a", HOUR_S)], slots=3, curve={"gpu_w": [400, 300]}))
+    model = pp.build_model(plain_campaign([job("a", HOUR_S)], slots=3, curve={"speed": [0.5, 1], "gpu_w": [400, 300]}))
     m = model.pyomo
     m.slow = pyo.Constraint(expr=sum(m.at_clock["a", 700, :]) >= 2)
     result = model.solve(iterations=20)

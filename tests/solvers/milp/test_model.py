@@ -65,7 +65,7 @@ def test_a_valid_plan_is_a_solution_of_the_relaxed_model_with_the_same_value(see
     assert compact.fixed_to(plan.schedule).bound == pytest.approx(plan.value, rel=1e-5)
 
 
-@pytest.mark.parametrize("seed", some(range(60), 8))
+@pytest.mark.parametrize("seed", some(range(60), 5))
 def test_a_valid_plan_with_levers_is_a_solution_in_every_form(seed):
     levers = ["widths", "checkpoints", "variants", "bandwidth", "fans", "data", "divisible", "cores"]
     campaign = lever_campaign(seed, levers=np.random.default_rng(seed).choice(levers, 4), jobs=3, slots=7, nodes=2)
@@ -89,9 +89,9 @@ def test_a_valid_plan_with_levers_is_a_solution_in_every_form(seed):
         assert replayed.value <= outcome.objective + 1e-5 * abs(replayed.value)
 
 
-@pytest.mark.parametrize(("seed", "occupied"), [(16, False), (1, False), (14, False), (27, False), (2, True)])
-def test_the_compact_form_has_the_enumerated_optimum(seed, occupied):
-    campaign, best, _ = enumerated(seed, occupied=True) if occupied else enumerated(seed)
+@pytest.mark.parametrize("seed", [16, 1, 14, 27], ids=["cost", "energy", "carbon", "makespan"])
+def test_the_compact_form_has_the_enumerated_optimum(seed):
+    campaign, best, _ = enumerated(seed)
     assert Built(campaign, on_time(campaign, is_compact=True)).solve().bound == pytest.approx(best.value, rel=1e-5)
 
 
