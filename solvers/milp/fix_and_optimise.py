@@ -28,19 +28,19 @@ def fix_and_optimise(incumbent: MilpIncumbent) -> None:
     """Improve the incumbent until the budget is spent, or many neighbourhoods in a row fail."""
     if incumbent.best is None or not has_small_tables(incumbent.campaign):
         return
-    neighbourhoods = Neighbourhoods(incumbent.campaign, incumbent.plan, incumbent.rng)
+    neighbourhoods = Neighbourhoods(incumbent)
     failures = rounds = 0
     # Without a budget of iterations, `iterations` is None, which no count ever equals.
     while failures < _patience(incumbent) and rounds != incumbent.request.iterations and not incumbent.is_over:
         # A fault that ranks before lateness may make jobs late, but only once it has resisted other ways to mend it.
-        may_be_late = not incumbent.is_acceptable and failures >= NEIGHBOURHOOD.on_time_patience
-        at_fault = incumbent.jobs_at_fault()
-        scope = neighbourhoods.draw(at_fault, may_be_late=may_be_late, is_reduced=not incumbent.is_extended)
+        has_resisted = failures >= NEIGHBOURHOOD.on_time_patience or incumbent.lower_bound == math.inf
+        may_be_late = has_resisted and not incumbent.is_acceptable
+        scope = neighbourhoods.draw(may_be_late=may_be_late)
         _solve_neighbourhood(incumbent, scope, [each for job in scope.spans for each in neighbourhoods.segments[job]])
         rounds += 1
         failures += 1
         if incumbent.plan is not neighbourhoods.plan:
-            neighbourhoods = Neighbourhoods(incumbent.campaign, incumbent.plan, incumbent.rng)
+            neighbourhoods = Neighbourhoods(incumbent)
             failures = 0
 
 

@@ -9,24 +9,26 @@ from collections import defaultdict
 
 import numpy as np
 
-from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import Mode
 from pulseplan.models.replay.segments import Segment, segments_of
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.params import MODEL, NEIGHBOURHOOD
 from pulseplan.solvers.milp.scope import Scope, Span, slots_between
-from pulseplan.solvers.search.evaluated import Evaluated
 
 
 class Neighbourhoods:
-    """The neighbourhoods of one valid plan.
+    """The neighbourhoods of an incumbent's present plan.
 
     Attributes:
+        plan: That plan.
         segments: The plan's segments, by job.
     """
 
-    def __init__(self, campaign: Campaign, plan: Evaluated, rng: np.random.Generator) -> None:
-        self._campaign, self.plan, self._rng = campaign, plan, rng
+    def __init__(self, incumbent: MilpIncumbent) -> None:
+        campaign, plan = incumbent.campaign, incumbent.plan
+        self._campaign, self.plan, self._rng = campaign, plan, incumbent.rng
+        self._is_extended, self._at_fault = incumbent.is_extended, incumbent.jobs_at_fault()
         self.segments: dict[int, list[Segment]] = defaultdict(list)
         self._free_gpus = np.tile(campaign.cluster.nodes.gpus, (campaign.slots, 1))  # [slot, node]
         for segment in segments_of(campaign, plan.schedule):
@@ -43,12 +45,12 @@ class Neighbourhoods:
             for parent in parents:
                 self._children[parent].append(child)
 
-    def draw(self, at_fault: list[int], *, may_be_late: bool, is_reduced: bool) -> Scope:
-        """Draw a neighbourhood, often around one of the jobs `at_fault`. It shrinks until its model is small.
+    def draw(self, *, may_be_late: bool) -> Scope:
+        """Draw a neighbourhood, often around a job at fault, such as a late one. It shrinks until its model is small.
 
         An on-time job stays so, unless `may_be_late`.
         """
-        rng, seed = self._rng, self._seed(at_fault)
+        rng, seed = self._rng, self._seed()
         reach = math.ceil(rng.uniform(2, NEIGHBOURHOOD.least_reach_slots + 2 * len(self._slots[seed])))
         jobs = self._around(seed, self._span(seed, [], reach, may_be_late=may_be_late))
         while True:
@@ -60,13 +62,14 @@ class Neighbourhoods:
         # The limits are also kept for as long as a sink remembers the freed jobs.
         margin = math.ceil(MODEL.settled_taus * self._campaign.cluster.nodes.tau_s.max() / self._campaign.slot_s)
         end = min(max(span.slots.stop for span in spans.values()) + margin, self._campaign.slots)
-        return Scope(spans, range(min(span.first for span in spans.values()), end), self.plan, node_sets, is_reduced)
+        slots = range(min(span.first for span in spans.values()), end)
+        return Scope(spans, slots, self.plan, node_sets, is_reduced=not self._is_extended)
 
-    def _seed(self, at_fault: list[int]) -> int:
+    def _seed(self) -> int:
         """Draw the job at the centre: one at fault, the last to finish, or any."""
         rng = self._rng
-        if at_fault and rng.random() < NEIGHBOURHOOD.focus_chance:
-            return int(rng.choice(at_fault))
+        if self._at_fault and rng.random() < NEIGHBOURHOOD.focus_chance:
+            return int(rng.choice(self._at_fault))
         if self._campaign.objective_weights.makespan_s and rng.random() < NEIGHBOURHOOD.last_seed_chance:
             return int(self.plan.replay.jobs["finish_s"].argmax())
         return int(rng.integers(len(self._slots)))
@@ -87,6 +90,8 @@ class Neighbourhoods:
         finish_by = min([now.stop + reach, campaign.slots, *children])
         if campaign.deadlines == "hard" or not (may_be_late or self.plan.replay.jobs["lateness_s"].iat[job]):
             finish_by = min(finish_by, (campaign.jobs.deadline_s.item(job) + TOLERANCE) / campaign.slot_s)
+        if campaign.objective == "makespan" and self.plan.is_on_time and not self._is_extended:
+            finish_by = min(finish_by, (self.plan.replay.value + TOLERANCE) / campaign.slot_s)
         return Span(max(now.start - reach, campaign.release_slots.item(job), *parents), finish_by)
 
     def _node_sets(self, spans: dict[int, Span]) -> dict[int, list[tuple[int, ...]]]:
@@ -116,9 +121,14 @@ class Neighbourhoods:
         return tuple(sorted(members[best[rng.choice(np.flatnonzero(by_start == by_start.min()))]].tolist()))
 
     def _cells(self, spans: dict[int, Span], node_sets: dict[int, list[tuple[int, ...]]]) -> int:
-        """Estimate the size of a model: a cell for each job, set of nodes, slot and operating point."""
+        """Estimate the size of a model: a cell for each job, set of nodes, slot and operating point.
+
+        The limits on heat take about as much as one more cell for each node and slot.
+        """
+        nodes = {node for own in node_sets.values() for node_set in own for node in node_set}
+        heat_cells = len(nodes) * max(len(span.slots) for span in spans.values())
         points = {job: max(len(mode.points.speed) for mode in self._campaign.modes[job]) for job in spans}
-        return sum(len(span.slots) * len(node_sets[job]) * points[job] for job, span in spans.items())
+        return heat_cells + sum(len(span.slots) * len(node_sets[job]) * points[job] for job, span in spans.items())
 
     def _add_gpus(self, segment: Segment, sign: int) -> None:
         slots = slots_between(self._campaign, segment.start_s, segment.finish_s)

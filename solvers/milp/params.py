@@ -30,7 +30,7 @@ class ModelParams:
     most_states: int = 2_000  # of the dynamic programme that finds a job's windows
     most_states_for_all_starts: int = 60_000  # a limit on the states of the dynamic programme, times the job's starts
     most_transfer_lead_slots: int = 24  # how long before its span a job's transfers may begin, in a strict model
-    early_finish_reward: float = 1e-3  # in a neighbourhood: the weight of each finish, as a share of the makespan's
+    early_finish_reward: float = 0.02  # in a neighbourhood: the weight of each finish, as a share of the makespan's
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class NeighbourhoodParams:
     most_jobs: int = 4
     least_reach_slots: int = 12  # a job may move by up to this, plus twice the seed's length
     new_node_sets: int = 2  # tried for each job in each of its modes
-    most_cells: int = 1500
+    most_cells: int = 2000
 
     seconds: float = 1.5  # the time limit of each solve
     checks: int = 20  # replaces `seconds` under a budget of iterations: how often HiGHS may ask whether to stop

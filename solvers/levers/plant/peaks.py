@@ -1,7 +1,7 @@
 """The peak temperatures and GPU power of a replayed site in each slot.
 
-Replay works in intervals between events, of which a slot can hold several. Fans and the MILP with levers decide by
-whole slots, and so take the worst of each.
+Replay works in intervals between events, of which a slot can hold several. Fans are set by whole slots, and so
+take the worst of each.
 """
 
 from typing import NamedTuple

@@ -18,7 +18,7 @@ from pulseplan.solvers.milp.extension.quantities import Key
 
 TOLERANCE = 1e-6  # by which a user's constraint may be broken, in its own unit
 _UNDERSTOOD = (
-    *(pyo.Constraint, pyo.Objective, pyo.Var, pyo.Expression, pyo.Block),
+    *(pyo.Constraint, pyo.Objective, pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.Block),
     *(pyo.Param, pyo.Set, pyo.SetOf, pyo.RangeSet, pyo.Suffix),
 )
 
@@ -73,6 +73,8 @@ class Additions:
             if row.active
         ]
         for key, variable in public.variables.items():
+            if not variable.is_continuous():
+                raise InputError(f"{variable.name} has been made integer; tie a variable of your own to it instead")
             if variable.fixed or variable.bounds != public.default_bounds(key):
                 low, high = (variable.value, variable.value) if variable.fixed else variable.bounds
                 self.rows.append(self._row(variable.name, low, variable, high))

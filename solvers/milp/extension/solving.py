@@ -9,13 +9,15 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pyomo.core as pyo
+
 from pulseplan.models.adoption import at_least_clocks
 from pulseplan.models.errors import InputError, first_few
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.exact.highs import SolveLimits, own_thread_count
 from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.milp.builder import Expression, ModelBuilder, is_number, total
-from pulseplan.solvers.milp.extension.additions import TOLERANCE, Additions, Row
+from pulseplan.solvers.milp.extension.additions import TOLERANCE, Added, Additions, Row
 from pulseplan.solvers.milp.extension.other_solvers import PyomoProgram
 from pulseplan.solvers.milp.extension.quantities import Key, job_id_of, quantities_of_model, quantities_of_plan
 from pulseplan.solvers.milp.fix_and_optimise import fix_and_optimise
@@ -119,6 +121,13 @@ class ExtendedIncumbent(MilpIncumbent):
         """Work out a plan's excess and objective, with the best values of the user's own variables."""
         quantities, builder = quantities_of_plan(self.campaign, plan), ModelBuilder()
         added = self._additions.add_to(builder, lambda key: quantities.get(key, 0.0))
+        if added.copies:
+            added = self._at_best_values(builder, added)
+        broken = [(row, by) for row, by in zip(self._additions.rows, added.excesses, strict=True) if by > TOLERANCE]
+        return Verdict(sum(by for _, by in broken), float(pyo.value(added.objective)), broken, quantities, added.copies)
+
+    def _at_best_values(self, builder: ModelBuilder, added: Added) -> Added:
+        """Choose the user's own variables, for least excess and then least objective, and return all as numbers."""
         ceiling = builder.maximum("excess", [0, total(added.excesses)])
         program = self.program(builder)
         if (least := program.minimise(ceiling, SolveLimits())).solution is None:
@@ -128,8 +137,9 @@ class ExtendedIncumbent(MilpIncumbent):
             raise InputError("the objective has no optimum; give the added variables bounds or constraints")
         read = builder.reader(best.solution)
         excesses = [each if is_number(each) else read(each) for each in added.excesses]
-        broken = [(row, by) for row, by in zip(self._additions.rows, excesses, strict=True) if by > TOLERANCE]
-        return Verdict(sum(by for _, by in broken), best.objective, broken, quantities, list(map(read, added.copies)))
+        return Added(
+            excesses, best.objective, [round(read(each)) if each.is_integer() else read(each) for each in added.copies]
+        )
 
 
 def search_extended(incumbent: ExtendedIncumbent, least_compact_s: float) -> None:

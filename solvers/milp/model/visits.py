@@ -15,6 +15,8 @@ from pulseplan.models.arrays import Floats
 from pulseplan.solvers.milp.builder import Expression, ModelBuilder, is_number, total
 from pulseplan.solvers.milp.model.choices import Choice
 
+_FEW_GROUPS = 2  # a job on more has a variable for each figure, so that the groups' constraints need not repeat it
+
 
 class _SlotUse:
     """What one choice puts on each of its nodes in one slot. Each figure's expressions are made once."""
@@ -40,12 +42,14 @@ class _SlotUse:
     def _by_node(self, figure: Expression, most: float) -> dict[int, Expression]:
         """Return the sum of a figure over the job's nodes in each group. The figure lies from 0 to `most`."""
         builder, choice = self._builder, self._choice
-        if not choice.allocation.candidates or is_number(figure):
-            counts = choice.allocation.node_counts
+        counts = choice.allocation.node_counts
+        if is_number(figure) or (not choice.allocation.candidates and len(counts) <= _FEW_GROUPS):
             return {node: figure if count == 1 else count * figure for node, count in counts.items()}
-        # Only the chosen nodes may have any of the figure, and none more than all of it, so each has exactly all.
-        whole = builder.real("on_any_node")
+        whole = builder.real("on_any_node")  # the figure as a share of `most`
         builder.require("node_figure", whole == figure * (1 / most))
+        if not choice.allocation.candidates:
+            return {node: count * most * whole for node, count in counts.items()}
+        # Only the chosen nodes may have any of the figure, and none more than all of it, so each has exactly all.
         portions = {node: builder.real("on_this_node") for node in choice.on_node[self._slot]}
         builder.require("node_figure", total(portions.values()) == choice.mode.width * whole)
         for node, portion in portions.items():

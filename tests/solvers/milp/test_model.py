@@ -9,6 +9,8 @@ from enumeration import enumerated
 import pulseplan as pp
 from pulseplan.models.replay.segments import segments_of
 from pulseplan.solvers.exact.highs import SolveLimits
+from pulseplan.solvers.exact.protocol import SolveRequest
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.inputs.allocations import allocations_of
 from pulseplan.solvers.milp.inputs.breakpoints import Breakpoints
 from pulseplan.solvers.milp.inputs.layout import Layout
@@ -81,8 +83,9 @@ def test_a_valid_plan_with_levers_is_a_solution_in_every_form(seed):
         if not campaign.weights.peak_temperature_c:  # which the model sees only at its breakpoints
             assert outcome.objective == pytest.approx(built.replayed(outcome.solution).value, rel=1e-5)
     # With the other jobs fixed, the strict form gives only valid schedules, and knows their whole value.
-    scope = Neighbourhoods(campaign, plan, np.random.default_rng(seed)).draw([], may_be_late=False, is_reduced=True)
-    built = Built(campaign, scope, strict=True)
+    incumbent = MilpIncumbent(SolveRequest(campaign, None, -np.inf, 0.0, np.inf, None, 1, seed), lambda _: None)
+    incumbent.update(plan)
+    built = Built(campaign, Neighbourhoods(incumbent).draw(may_be_late=False), strict=True)
     if (outcome := built.solve(nodes=1)).solution is not None:
         replayed = built.replayed(outcome.solution)
         assert replayed.valid
