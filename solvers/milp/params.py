@@ -38,6 +38,7 @@ class FullSolveParams:
     """How the full model is solved."""
 
     warm_start_share: float = 0.15  # of the time, at most, for the local search that gives it a start
+    warm_start_rounds: int = 2  # the most for that search, once there is a valid schedule
     checks_per_iteration: int = 5  # the times that HiGHS may ask whether to stop, under a budget of iterations
     least_patience_s: float = 2.0  # the least time for which HiGHS may go on while its best solution is invalid
     mending_share: float = 0.1  # of the time left, to make an invalid solution valid by changing only its clocks

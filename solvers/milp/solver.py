@@ -24,6 +24,8 @@ def solve(context: PlanContext, stop: Stop) -> None:
     incumbent.update(lift(to_schedule(default.instance, placed)), wins_ties=context.start is None)
     if not incumbent.valid_plan or is_full_model_small(incumbent.campaign, incumbent.on_time_value, stop.iterations):
         stage = stop.stage(FULL_SOLVE.warm_start_share)
+        if incumbent.valid_plan:
+            stage.iterations = FULL_SOLVE.warm_start_rounds
         found = anneal(
             default.instance, [placed], default.threads, default.rng, stage, default.progress, default.certificate
         )

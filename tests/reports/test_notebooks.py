@@ -12,7 +12,7 @@ CLAIMS = {
     "3": "table['valid'].all() and pp.paired(table).loc['easy', 'difference'] > 0",
     "4": "table['valid'].all() and table.groupby('study')['cost'].nunique().min() > 1",
     "5": "abs(fit['tau_s'] - 60) < 3 and replays['fitted']['valid'] and not replays['assumed']['valid']",
-    "6": "limited.valid and in_use['with it'].max() == 2 < in_use.max(axis=None) and limited.value > free.value",
+    "6": "limited.gap < 1e-5 and in_use['with it'].max() == 2 < in_use.max(axis=None) and limited.value > free.value",
 }
 
 
