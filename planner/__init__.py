@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pulseplan import plots as plots
+    from pulseplan.backtesting.backtest import backtest as backtest
+    from pulseplan.backtesting.result import Backtest as Backtest
     from pulseplan.batch.exporting import export as export
     from pulseplan.data.campaigns import build_campaign as build_campaign
     from pulseplan.data.campaigns import load as load
@@ -44,12 +46,13 @@ if TYPE_CHECKING:
     from pulseplan.tracking.curtailing import curtail as curtail
     from pulseplan.tracking.replanning import Replan as Replan
     from pulseplan.tracking.replanning import replan as replan
+    from pulseplan.watching.entry import watch as watch
     from pulseplan.watching.rounds import Round as Round
-    from pulseplan.watching.rounds import watch as watch
 
 # Every import of a submodule runs this file, so a name's module is loaded only when the name is first used.
 _MODULE_OF = {
     "Audit": "tracking.auditing",
+    "Backtest": "backtesting.result",
     "Campaign": "models.campaign",
     "Curtailment": "onsite.curtailing.answer",
     "Decoder": "research.decoding",
@@ -68,6 +71,7 @@ _MODULE_OF = {
     "Stop": "solvers.runtime.interface",
     "Violation": "models.replay",
     "audit": "tracking.auditing",
+    "backtest": "backtesting.backtest",
     "build_campaign": "data.campaigns",
     "build_model": "exact_model",
     "compare": "research.comparing",
@@ -88,7 +92,7 @@ _MODULE_OF = {
     "simulate": "resilience.simulating",
     "train": "resilience.training",
     "vary": "data.campaigns.varying",
-    "watch": "watching.rounds",
+    "watch": "watching.entry",
     "write_model": "exact_model",
 }
 __all__ = [*_MODULE_OF, "plots"]

@@ -1,0 +1,72 @@
+"""The best plan of a history with everything known, from the same pipeline as `plan`.
+
+A plan starts jobs on slot boundaries, so it would give a job of seconds its nodes for a whole slot. Such *short* jobs
+are therefore kept out of it, and then run at the top clock in the first room that it leaves.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.backtesting.filling import fill_in
+from pulseplan.backtesting.history import History, covering
+from pulseplan.models.arrays import Bools
+from pulseplan.models.schedule import PULSE_COLUMNS
+from pulseplan.pipeline.running import run_pipeline
+from pulseplan.pipeline.task import Task
+from pulseplan.solvers.registry import SOLVERS
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
+from pulseplan.solvers.search.options import Options
+
+_SHORT_S = 60.0
+_SEARCH_S_PER_JOB = 0.03  # two minutes for 4,000 jobs
+_LEAST_SEARCH_S, _MOST_SEARCH_S = 5.0, 600.0
+
+
+class Hindsight(NamedTuple):
+    """A plan in hindsight.
+
+    Attributes:
+        pulses: Those of all jobs, each ending when its job stops drawing power. None if no valid plan was found.
+        is_planned: By job, whether it was in the plan, and so not short.
+        lower_bound: The plan's own, which is for the planned jobs at the campaign's watts, or None.
+        explanation: Why there is no valid plan, or None.
+    """
+
+    pulses: pd.DataFrame | None
+    is_planned: Bools
+    lower_bound: float | None = None
+    explanation: str | None = None
+
+
+def plan_in_hindsight(
+    history: History, iterations: int | None, seed: int, progress: ProgressCallback = no_progress
+) -> Hindsight:
+    """Plan the history on one thread, for a time that grows with its jobs unless `iterations` is given."""
+    campaign, jobs = history.campaign, history.campaign.jobs
+    is_planned = jobs.runtime_s >= min(_SHORT_S, campaign.slot_s)
+    if any((site.power_cap_w.values < math.inf).any() for site in campaign.cluster.sites):
+        is_planned[:] = True  # only the plan keeps a cap
+    if not is_planned.any():
+        return Hindsight(fill_in(campaign, pd.DataFrame(columns=list(PULSE_COLUMNS))), is_planned)
+    # A job that was under way goes on as it did, which a deadline at its real end brings about.
+    deadlines_s = np.where(history.is_under_way, history.real_end_s, jobs.deadline_s)
+    planned = replace(jobs, deadline_s=deadlines_s).select(np.flatnonzero(is_planned).tolist())
+    # Late jobs need room too, or a tight allowed delay would leave no valid plan at all.
+    slots_each = planned.nodes.sum() / len(campaign.cluster.nodes) + 1
+    # A real job may have run a little past the longest wall time, so that is no rule here.
+    sites = tuple(replace(site, max_walltime_s=math.inf) for site in campaign.cluster.sites)
+    problem = replace(campaign, jobs=planned, cluster=replace(campaign.cluster, sites=sites))
+    problem = covering(problem, history.real_end_s.max() + 2 * slots_each * campaign.slot_s)
+    search_s = min(max(_SEARCH_S_PER_JOB * len(jobs), _LEAST_SEARCH_S), _MOST_SEARCH_S)
+    stop, rng = Stop(search_s if iterations is None else None, iterations), np.random.default_rng(seed)
+    result = run_pipeline(Task(problem, SOLVERS["auto"], 1, rng, stop, progress, Options("cpu"), explains=False), seed)
+    if not result.valid:
+        return Hindsight(None, is_planned, explanation=result.explanation)
+    pulses = result.schedule.to_frame()[list(PULSE_COLUMNS)]
+    finishes_s = pulses["job"].map(result.replay.jobs.set_index("job")["finish_s"])
+    pulses = pulses.assign(end_s=np.minimum(pulses["end_s"], finishes_s))
+    return Hindsight(fill_in(campaign, pulses[pulses["end_s"] > pulses["start_s"]]), is_planned, result.lower_bound)
