@@ -57,6 +57,7 @@ def _solve_neighbourhood(incumbent: MilpIncumbent, scope: Scope, segments: list[
     objective = objective + tie_break - model.objective.fixed_energy_value()
     # Each earlier goal gets a variable above it, whose bound then holds it at what it has reached.
     ceilings = [builder.maximum("goal", [0, goal]) for goal in earlier_goals if not is_number(goal)]
+    excess = None if is_number(earlier_goals[0]) else ceilings[0]
     program, callbacks = incumbent.program(builder), Callbacks(give_up=incumbent.stop)
 
     limits, zero = replace(_limits(incumbent), gap=0.0), ruled_out_by(model, segments)
@@ -70,7 +71,10 @@ def _solve_neighbourhood(incumbent: MilpIncumbent, scope: Scope, segments: list[
         if solution is None:
             return
         reached = builder.reader(solution)(ceiling)
-        to_beat = math.inf if reached < before - _NOISE else to_beat - before
+        has_gained = reached < before - _NOISE
+        if ceiling is excess and before > _NOISE and not has_gained:
+            return  # while a user's constraints are broken, nothing else is worth the time
+        to_beat = math.inf if has_gained else to_beat - before
         ceiling.setub(reached + _NOISE)
     outcome = program.minimise(objective, _limits(incumbent), start=solution, callbacks=callbacks)
     if outcome.solution is not None and outcome.objective + _NOISE * abs(outcome.objective) < to_beat:

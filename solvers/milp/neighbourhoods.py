@@ -1,4 +1,4 @@
-"""Drawing a *neighbourhood* of a plan: a few jobs around one *seed* job, each with the times and nodes to try.
+"""Drawing a *neighbourhood* of a plan: a few jobs around one *seed* job, each with the times, nodes and clocks to try.
 
 A *segment* is one unbroken run of a job, and a *mode* is a pool of nodes and a width. A *span* is a job's earliest slot
 and latest finish.
@@ -53,17 +53,18 @@ class Neighbourhoods:
         rng, seed = self._rng, self._seed()
         reach = math.ceil(rng.uniform(2, NEIGHBOURHOOD.least_reach_slots + 2 * len(self._slots[seed])))
         jobs = self._around(seed, self._span(seed, [], reach, may_be_late=may_be_late))
+        clocks_mhz = {job: self._clocks_mhz(job) for job in jobs}
         while True:
             spans = {job: self._span(job, jobs, reach, may_be_late=may_be_late) for job in jobs}
             node_sets = self._node_sets(spans)
-            if self._cells(spans, node_sets) <= NEIGHBOURHOOD.most_cells or (len(jobs) == 1 and reach == 1):
+            if self._cells(spans, node_sets, clocks_mhz) <= NEIGHBOURHOOD.most_cells or (len(jobs) == 1 and reach == 1):
                 break
             jobs, reach = jobs[: max(len(jobs) - 1, 1)], max(reach // 2, 1)
         # The limits are also kept for as long as a sink remembers the freed jobs.
         margin = math.ceil(MODEL.settled_taus * self._campaign.cluster.nodes.tau_s.max() / self._campaign.slot_s)
         end = min(max(span.slots.stop for span in spans.values()) + margin, self._campaign.slots)
         slots = range(min(span.first for span in spans.values()), end)
-        return Scope(spans, slots, self.plan, node_sets, is_reduced=not self._is_extended)
+        return Scope(spans, slots, self.plan, node_sets, clocks_mhz, is_reduced=not self._is_extended)
 
     def _seed(self) -> int:
         """Draw the job at the centre: one at fault, the last to finish, or any."""
@@ -94,6 +95,14 @@ class Neighbourhoods:
             finish_by = min(finish_by, (self.plan.replay.value + TOLERANCE) / campaign.slot_s)
         return Span(max(now.start - reach, campaign.release_slots.item(job), *parents), finish_by)
 
+    def _clocks_mhz(self, job: int) -> list[float]:
+        """Return the clocks that a freed job may take: those that it has, the next to those, and one at random."""
+        clocks_mhz = np.array(self._campaign.clocks_mhz)
+        used_mhz = [pulse.clock_mhz for segment in self.segments[job] for pulse in segment.pulses]
+        used = np.abs(clocks_mhz[:, None] - used_mhz).argmin(axis=0)
+        levels = np.concatenate([used - 1, used, used + 1, self._rng.integers(len(clocks_mhz), size=1)])
+        return sorted(set(clocks_mhz[levels.clip(0, len(clocks_mhz) - 1)].tolist()))
+
     def _node_sets(self, spans: dict[int, Span]) -> dict[int, list[tuple[int, ...]]]:
         """Return the sets of nodes that each freed job may take: those that it has, and a few in each of its modes."""
         freed_segments = [segment for job in spans for segment in self.segments[job]]
@@ -120,15 +129,18 @@ class Neighbourhoods:
         by_start = np.take_along_axis(clashes, best, axis=1).sum(axis=1)
         return tuple(sorted(members[best[rng.choice(np.flatnonzero(by_start == by_start.min()))]].tolist()))
 
-    def _cells(self, spans: dict[int, Span], node_sets: dict[int, list[tuple[int, ...]]]) -> int:
-        """Estimate the size of a model: a cell for each job, set of nodes, slot and operating point.
+    def _cells(
+        self, spans: dict[int, Span], node_sets: dict[int, list[tuple[int, ...]]], clocks_mhz: dict[int, list[float]]
+    ) -> int:
+        """Estimate the size of a model: a cell for each job, set of nodes, slot and clock.
 
         The limits on heat take about as much as one more cell for each node and slot.
         """
         nodes = {node for own in node_sets.values() for node_set in own for node in node_set}
         heat_cells = len(nodes) * max(len(span.slots) for span in spans.values())
-        points = {job: max(len(mode.points.speed) for mode in self._campaign.modes[job]) for job in spans}
-        return heat_cells + sum(len(span.slots) * len(node_sets[job]) * points[job] for job, span in spans.items())
+        return heat_cells + sum(
+            len(span.slots) * len(node_sets[job]) * len(clocks_mhz[job]) for job, span in spans.items()
+        )
 
     def _add_gpus(self, segment: Segment, sign: int) -> None:
         slots = slots_between(self._campaign, segment.start_s, segment.finish_s)

@@ -60,7 +60,7 @@ class NeighbourhoodParams:
     most_jobs: int = 4
     least_reach_slots: int = 12  # a job may move by up to this, plus twice the seed's length
     new_node_sets: int = 2  # tried for each job in each of its modes
-    most_cells: int = 2000
+    most_cells: int = 1500
 
     seconds: float = 1.5  # the time limit of each solve
     checks: int = 20  # replaces `seconds` under a budget of iterations: how often HiGHS may ask whether to stop

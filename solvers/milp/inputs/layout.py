@@ -40,7 +40,7 @@ class Layout:
             groups = self._groups_in(pool)
             self.groups |= {group[0]: group for group in groups}
             self.pools.append([group[0] for group in groups])
-        self.modes = {job: [self._with_useful_points(mode) for mode in campaign.modes[job]] for job in scope.spans}
+        self.modes = {job: [self._with_useful_points(job, mode) for mode in campaign.modes[job]] for job in scope.spans}
         self.job_sets = self._job_sets()
 
     def can_share(self, job: int, mode: Mode) -> bool:
@@ -85,15 +85,19 @@ class Layout:
             alike.setdefault(key, []).append(node)
         return list(alike.values())
 
-    def _with_useful_points(self, mode: Mode) -> Mode:
-        """Drop each clock that is no faster than one which draws no more, where that cannot lose the optimum."""
+    def _with_useful_points(self, job: int, mode: Mode) -> Mode:
+        """Drop the clocks that are out of scope and, where that keeps the optimum, those worse than another."""
         points = mode.points
+        if self.scope.clocks_mhz is not None:
+            is_in_scope = np.isin(mode.node_type.clocks_mhz[points.level], self.scope.clocks_mhz[job])
+            points = Points._make(column[is_in_scope] for column in points) if is_in_scope.any() else points
         is_only_power = self.campaign.is_plain  # with levers, points also differ in cores, bandwidth and variant
-        if not (self.scope.is_reduced and is_only_power and self.sites[mode.site].prefers_less_power):
-            return mode
-        order = np.lexsort((-points.speed, points.gpu_w))
-        useful = order[points.speed[order] > np.append(0.0, np.maximum.accumulate(points.speed[order])[:-1])]
-        return mode._replace(points=Points._make(column[useful] for column in points))
+        if self.scope.is_reduced and is_only_power and self.sites[mode.site].prefers_less_power:
+            # A clock is of use only if it is faster than every one that draws no more.
+            order = np.lexsort((-points.speed, points.gpu_w))
+            useful = order[points.speed[order] > np.append(0.0, np.maximum.accumulate(points.speed[order])[:-1])]
+            points = Points._make(column[useful] for column in points)
+        return mode._replace(points=points)
 
     def _job_sets(self) -> list[tuple[int, ...]]:
         """Merge equal jobs if a window says everything about them: one clock, whole nodes and no precedence."""
