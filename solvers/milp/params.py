@@ -34,11 +34,17 @@ class ModelParams:
 
 
 @dataclass(frozen=True)
+class WarmStartParams:
+    """How long the solver `milp` runs local search for its warm start."""
+
+    share: float = 0.2  # of the time, at most
+    rounds_before_full_model: int = 2  # which is enough for a campaign of that size
+
+
+@dataclass(frozen=True)
 class FullSolveParams:
     """How the full model is solved."""
 
-    warm_start_share: float = 0.15  # of the time, at most, for the local search that gives it a start
-    warm_start_rounds: int = 2  # the most for that search, once there is a valid schedule
     checks_per_iteration: int = 5  # the times that HiGHS may ask whether to stop, under a budget of iterations
     least_patience_s: float = 2.0  # the least time for which HiGHS may go on while its best solution is invalid
     mending_share: float = 0.1  # of the time left, to make an invalid solution valid by changing only its clocks
@@ -69,5 +75,6 @@ class NeighbourhoodParams:
 
 SIZE = SizeParams()
 MODEL = ModelParams()
+WARM_START = WarmStartParams()
 FULL_SOLVE = FullSolveParams()
 NEIGHBOURHOOD = NeighbourhoodParams()

@@ -120,6 +120,11 @@ class Transfers:
         for source in sorted(flows_gb.keys() - {site}):
             # Data must arrive before the job starts, so none is sent in the last slot in which it may.
             sent = {slot: builder.real("sent_gb") for slot in range(first, part.slots.stop - 1)}
+            if first in sent:  # only the time after the job's release is of use
+                link = campaign.cluster.links[campaign.cluster.link_of[source, site]]
+                sent[first].setub(
+                    link.bandwidth_gb_per_s * ((first + 1) * campaign.slot_s - campaign.jobs.release_s[job])
+                )
             builder.require("sent", total(sent.values()) == flows_gb[source])
             self._sent[job, source, site] = sent
             for slot in sent:
