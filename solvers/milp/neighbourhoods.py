@@ -88,7 +88,7 @@ class Neighbourhoods:
         campaign, now = self._campaign, self._slots[job]
         parents = [self._slots[parent].stop for parent in campaign.jobs.after[job] if parent not in freed]
         children = [self._slots[child].start for child in self._children[job] if child not in freed]
-        finish_by = min([now.stop + reach, campaign.slots, *children])
+        finish_by: float = min([now.stop + reach, campaign.slots, *children])
         if campaign.deadlines == "hard" or not (may_be_late or self.plan.replay.jobs["lateness_s"].iat[job]):
             finish_by = min(finish_by, (campaign.jobs.deadline_s.item(job) + TOLERANCE) / campaign.slot_s)
         if campaign.objective == "makespan" and self.plan.is_on_time and not self._is_extended:
@@ -122,7 +122,7 @@ class Neighbourhoods:
         campaign, rng = self._campaign, self._rng
         members = rng.permutation(list(campaign.cluster.pools.values())[mode.pool])
         length = min(math.ceil(mode.runtime_s / rng.choice(mode.points.speed) / campaign.slot_s), len(span.slots))
-        is_taken = self._free_gpus[np.ix_(span.slots, members)] < campaign.jobs.gpus_per_node[job]
+        is_taken = self._free_gpus[span.slots.start : span.slots.stop, members] < campaign.jobs.gpus_per_node[job]
         taken_before = np.vstack([np.zeros(len(members)), is_taken.cumsum(axis=0)])
         clashes = taken_before[length:] - taken_before[:-length]  # [start, node]: the slots in which it is taken
         best = np.argsort(clashes, axis=1, kind="stable")[:, : mode.width]

@@ -41,9 +41,20 @@ class HighsProgram:
             columns += own_columns
             factors += own_factors
             row_bounds.append((None if low is None else low - constant, None if high is None else high - constant))
-        self._row_bounds = _bounds(row_bounds)
-        self._matrix = np.array(row_starts, np.int32), np.array(columns, np.int32), np.array(factors, np.float64)
-        self._is_integer = np.array([variable.is_integer() for variable in builder.variables], np.int32)
+        row_low, row_high = _bounds(row_bounds)
+        unset = np.zeros(0)  # each solve has its own costs and bounds on the columns
+        self._milp = Milp(
+            cost=unset,
+            offset=0.0,
+            low=unset,
+            high=unset,
+            is_integer=np.array([variable.is_integer() for variable in builder.variables], np.int32),
+            row_low=row_low,
+            row_high=row_high,
+            row_starts=np.array(row_starts, np.int32),
+            columns=np.array(columns, np.int32),
+            factors=np.array(factors, np.float64),
+        )
 
     def minimise(
         self,
@@ -60,7 +71,7 @@ class HighsProgram:
         columns, factors, offset = self._linear(objective)
         cost = np.zeros(len(low))
         cost[columns] = factors
-        milp = Milp(cost, offset, low, high, self._is_integer, *self._row_bounds, *self._matrix)
+        milp = self._milp._replace(cost=cost, offset=offset, low=low, high=high)
         return solve_milp(milp, replace(limits, presolves=True) if fixed_at_zero else limits, start, callbacks)
 
     def _linear(self, expression: Expression) -> tuple[list[int], list[float], float]:

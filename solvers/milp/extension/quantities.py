@@ -79,9 +79,9 @@ def quantities_of_model(model: Formulation, families: Collection[str]) -> dict[K
             terms["on_node", campaign.jobs.ids[visit.job], campaign.cluster.nodes.names[node], slot].append(
                 visit.is_running()
             )
-    for index, site in enumerate(campaign.cluster.sites) if "power_w" in families else ():
+    for number, site in enumerate(campaign.cluster.sites) if "power_w" in families else ():
         for slot in range(campaign.slots):
-            terms["power_w", site.name, slot].append(model.loads.power_w(index, slot))
+            terms["power_w", site.name, slot].append(model.loads.power_w(number, slot))
     return {key: total(own) for key, own in terms.items()}
 
 

@@ -65,7 +65,7 @@ def _allocation(layout: Layout, jobs: tuple[int, ...], mode: Mode, counts: NodeC
         all_nodes_w = sum(count * node_w[node] for node, count in counts.items())
     else:
         on_each = np.array([_usable_share(layout, job, mode, {node: 1}) for node in counts])
-        candidates = dict(zip(counts, on_each.any(axis=2), strict=True))
+        candidates = {node: np.asarray(own.any(axis=1)) for node, own in zip(counts, on_each, strict=True)}
         usable_share = np.sort(on_each, axis=0)[-mode.width]
         all_nodes_w = mode.width * next(iter(node_w.values()))
     slot_cost = layout.sites[mode.site].value_per_w[span.slots, None] * all_nodes_w

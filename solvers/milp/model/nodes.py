@@ -52,7 +52,7 @@ class NodeLoads:
         """Keep the jobs that share a node within its free cores."""
         for (node, slot), visits in self._visits.items():
             if users := [each for each in visits if each.choice.allocation.can_share and self._jobs.cores[each.job]]:
-                needs = [self._jobs.cores.item(visit.job) for visit in users]
+                needs = [float(self._jobs.cores[visit.job]) for visit in users]
                 self._capacity("core_capacity", users, needs, self._base.free_cores.item(slot, node))
 
     def memory_bandwidth(self) -> None:
