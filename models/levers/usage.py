@@ -32,8 +32,7 @@ LEVERS = frozenset(Lever)
 
 # The only parts of pulseplan that refuse a lever. All others take every lever, in any mix.
 UNSUPPORTED: dict[str, frozenset[Lever]] = {
-    "solver milp": frozenset({Lever.WEAR, Lever.SUPPLY}),  # neither is linear
-    "the exact model": frozenset({Lever.WEAR, Lever.SUPPLY}),
+    **dict.fromkeys(["solver milp", "the exact model"], frozenset({Lever.WEAR, Lever.SUPPLY})),  # neither is linear
     "the decoder": frozenset(  # a genome has no way to express these
         {Lever.CHECKPOINTS, Lever.WALL_TIME, Lever.DIVISIBLE, Lever.FANS, Lever.SUPPLY, Lever.WEIGHTS, Lever.WEAR}
     ),
