@@ -52,7 +52,7 @@ def load(path: str | Path) -> Campaign:
             and what to do.
     """
     settings, origin = read_settings(path)
-    campaign = _assemble(settings, origin, None, {})
+    campaign = assemble(settings, origin, None, {})
     return replace(campaign, files=(Path(origin.name).absolute(), *campaign.files))
 
 
@@ -101,12 +101,12 @@ def build_campaign(
         raise InputError(f"settings: got {type(settings).__name__}; pass a dict, or give a file's path to `load`")
     if signals is not None and not isinstance(signals, Mapping):
         raise InputError(f"signals: got {type(signals).__name__}; pass a dict of DataFrames by site name")
-    return _assemble(settings, Origin("settings", Path()), jobs, signals or {})
+    return assemble(settings, Origin("settings", Path()), jobs, signals or {})
 
 
 def build_without_jobs(given: Mapping[str, Any], origin: Origin) -> Campaign:
     """Make a campaign that has no jobs yet, from keys that include a horizon. Any jobs table is left unread."""
-    campaign = _assemble(given, origin, None, {}, has_jobs=False)
+    campaign = assemble(given, origin, None, {}, has_jobs=False)
     return replace(campaign, files=(Path(origin.name).absolute(), *campaign.files))
 
 
@@ -116,7 +116,7 @@ def read_signal_files(settings: CampaignFile, origin: Origin) -> list[dict[str, 
     return [read_signals(table, start, settings.timezone, from_start=False) for table in tables.values()]
 
 
-def _assemble(
+def assemble(
     given: Mapping[str, Any],
     origin: Origin,
     jobs_frame: pd.DataFrame | None,
@@ -124,7 +124,7 @@ def _assemble(
     *,
     has_jobs: bool = True,
 ) -> Campaign:
-    """Check the keys `given`, and build the cluster, then the jobs, then the horizon. A frame replaces its file."""
+    """Check the keys `given`, and build a campaign: its cluster, jobs and horizon. A frame replaces its file."""
     settings = checked_settings(given, origin)
     start = start_in_utc(settings, origin)
     if settings.horizon_s is not None:

@@ -21,6 +21,7 @@ class Lever(StrEnum):
     SUPPLY = "a free supply temperature"
     WEIGHTS = "a weighted objective"
     WEAR = "a weight on wear"  # the objective charges for the nodes' lifetime that a plan uses up
+    LATENESS = "a price on lateness"  # it is traded against the other terms, and does not rank before them
     DATA = "input data"
     DIVISIBLE = "divisible jobs"
     CORES = "cores"
