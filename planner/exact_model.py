@@ -52,8 +52,8 @@ class Model:
     - `power_w[site, slot]`: what the site's nodes draw as the slot begins, without cooling.
     - `value`: the campaign's objective.
 
-    Its `objective` minimises `value`. Its block `formulation` holds the campaign's rules, with every job on time, and
-    must be left as it is. You may add variables of your own.
+    Its `objective` minimises `value`. Its block `formulation` holds the campaign's rules, with every job on time unless
+    lateness has a price, and must be left as it is. You may add variables of your own.
 
     Attributes:
         campaign: The campaign.

@@ -64,7 +64,8 @@ def solve_full_model(incumbent: MilpIncumbent) -> bool:
         return True
     cells, scope = most_cells(incumbent.request.iterations), on_time_scope(incumbent)
     is_finished = has_at_most(cells, campaign, scope) and solve_on_time(incumbent, scope)
-    if not is_finished or incumbent.on_time_value < math.inf or campaign.deadlines == "hard":
+    lateness_ranks_first = campaign.deadlines == "soft" and not campaign.lateness_price
+    if not is_finished or incumbent.on_time_value < math.inf or not lateness_ranks_first:
         return is_finished
     scope = full_scope(campaign, math.inf, is_reduced=not incumbent.is_extended)
     if not has_at_most(cells, campaign, scope):

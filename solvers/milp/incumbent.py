@@ -30,7 +30,9 @@ class MilpIncumbent(ExactIncumbent):
 
     def goals(self, model: Formulation) -> Goals:
         """Add what the model's goals need, and return them."""
-        return Goals(0, *model.objective.lateness(), model.value)
+        # Lateness that has a price is part of the value, and does not rank before it.
+        late_weight, lateness_slots = (0, 0) if self.campaign.lateness_price else model.objective.lateness()
+        return Goals(0, late_weight, lateness_slots, model.value)
 
     def program(self, builder: ModelBuilder) -> Program:
         """Return a complete model, ready to be solved."""

@@ -48,7 +48,7 @@ class Neighbourhoods:
     def draw(self, *, may_be_late: bool) -> Scope:
         """Draw a neighbourhood, often around a job at fault, such as a late one. It shrinks until its model is small.
 
-        An on-time job stays so, unless `may_be_late`.
+        An on-time job stays so, unless `may_be_late` or lateness has a price.
         """
         rng, seed = self._rng, self._seed()
         reach = math.ceil(rng.uniform(2, NEIGHBOURHOOD.least_reach_slots + 2 * len(self._slots[seed])))
@@ -89,7 +89,8 @@ class Neighbourhoods:
         parents = [self._slots[parent].stop for parent in campaign.jobs.after[job] if parent not in freed]
         children = [self._slots[child].start for child in self._children[job] if child not in freed]
         finish_by: float = min([now.stop + reach, campaign.slots, *children])
-        if campaign.deadlines == "hard" or not (may_be_late or self.plan.replay.jobs["lateness_s"].iat[job]):
+        is_late = self.plan.replay.jobs["lateness_s"].iat[job] > 0
+        if campaign.deadlines == "hard" or not (may_be_late or is_late or campaign.lateness_price):
             finish_by = min(finish_by, (campaign.jobs.deadline_s.item(job) + TOLERANCE) / campaign.slot_s)
         if campaign.objective == "makespan" and self.plan.is_on_time and not self._is_extended:
             finish_by = min(finish_by, (self.plan.replay.value + TOLERANCE) / campaign.slot_s)

@@ -56,7 +56,12 @@ def full_scope(campaign: Campaign, finish_by_s: Floats | float, *, is_reduced: b
 
 
 def on_time_finishes_s(campaign: Campaign, on_time_value: float = math.inf) -> Floats:
-    """Return each job's latest finish in any on-time schedule whose value is at most `on_time_value`."""
+    """Return each job's latest finish in any on-time schedule whose value is at most `on_time_value`.
+
+    Where lateness has a price, every schedule counts as on time.
+    """
+    if campaign.lateness_price:
+        return np.full(len(campaign.jobs), math.inf)
     return campaign.jobs.deadline_s.clip(max=on_time_value if campaign.objective == "makespan" else math.inf)
 
 

@@ -14,7 +14,7 @@ from plain_campaign import HOUR_S, job, plain_campaign, schedule_of, starts_h
 from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
-SEARCHES = ["auto", "ga", "aco", "ga-serial", "local"]
+SEARCHES = ["auto", "ga", "aco", "ga-serial", "local", "milp"]
 # The searches cannot reach the optimum of these seeds. They count a job against the limits for the whole of its last
 # slot, and for 7 they try only some limits on the makespan.
 OUT_OF_REACH = {5, 6, 7, 16, 17}
@@ -57,8 +57,17 @@ def test_the_searches_reach_the_enumerated_optimum_and_no_bound_passes_it(seed, 
         if best:
             assert result.value == pytest.approx(best.value, rel=0.1 if seed in OUT_OF_REACH else 1e-6)
             assert result.lower_bound <= best.value + 1e-12 * abs(best.value)
+    exact = pp.plan(campaign, "milp", iterations=20, threads=1)
+    assert not best or (exact.value, exact.lower_bound) == pytest.approx((best.value, best.value), rel=1e-5)
     monkeypatch.setattr(proving, "entries_within", lambda _: 40)  # each entry then stands for several windows
     assert not best or pp.lower_bound(campaign) <= best.value + 1e-12 * abs(best.value)
+
+
+def test_the_model_prices_the_lateness_that_a_users_constraint_causes():
+    model = pp.build_model(dear_first_hour(2))
+    model.pyomo.running["a", 0].fix(0)
+    result = model.solve(iterations=20)
+    assert (result.late_jobs, result.value, result.lower_bound) == pytest.approx((1, 0.3 + 4, 0.3 + 4))
 
 
 def test_lateness_alone_is_weighted_tardiness():
@@ -119,8 +128,7 @@ def test_a_comparison_ranks_by_value_alone():
 
 def test_what_cannot_take_the_price_says_so():
     campaign = dear_first_hour(1)
-    for solver in ("milp", "rl"):
-        with pytest.raises(pp.InputError, match="a price on lateness"):
-            pp.plan(campaign, solver)
+    with pytest.raises(pp.InputError, match="a price on lateness"):
+        pp.plan(campaign, "rl")
     with pytest.raises(pp.InputError, match="weighted objective"):
         pp.Decoder(campaign).score(np.zeros((1, 1, 5)))

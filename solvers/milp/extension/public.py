@@ -26,7 +26,7 @@ _MAY_BE_NEGATIVE = ("power_w", "value")
 
 
 class PublicModel:
-    """The relaxed full model of a campaign, in which every job is on time.
+    """The relaxed full model of a campaign, in which every job is on time unless lateness has a price.
 
     Attributes:
         pyomo: The model that users extend.

@@ -1,7 +1,7 @@
-"""The terms of the objective, and the figures of lateness that rank before it. Times are in slots.
+"""The terms of the objective, and the figures of lateness, which rank before it unless they have a price.
 
-A *part* is a job, several interchangeable ones, or what a divisible job does at one site. Its *steps* are the variables
-for one slot at one operating point. The layout's `base` is the load of the cluster without the model's jobs.
+Times are in slots. A *part* is a job, several interchangeable ones, or what a divisible job does at one site. Its *steps*
+are the variables for one slot at one operating point. The layout's `base` is the cluster's load without the model's jobs.
 """
 
 import math
@@ -29,9 +29,11 @@ class Objective:
         self._builder, self._layout, self._parts, self._loads = builder, layout, parts, loads
         self._campaign, self._scope = layout.campaign, layout.scope
         self._choices = [choice for own in parts.values() for part in own for choice in part.choices]
-        self._fixed_finishes_s = np.zeros(0)
+        self._fixed_finishes_s, self._fixed_lateness_s = np.zeros(0), 0.0  # the second is a weighted sum
         if plan := layout.scope.plan:
             self._fixed_finishes_s = np.delete(plan.replay.jobs["finish_s"].to_numpy(), list(layout.scope.spans))
+            weighted_s = self._campaign.jobs.weight * plan.replay.jobs["lateness_s"].to_numpy()
+            self._fixed_lateness_s = float(np.delete(weighted_s, list(layout.scope.spans)).sum())
 
     def terms(self, dies_c: list[Expression]) -> Iterator[Expression]:
         """Yield the terms of the campaign's value, the fixed jobs' included. `dies_c` are the checked temperatures."""
@@ -43,6 +45,8 @@ class Objective:
             yield weights.completion_s * (self.completion_s() + float(self._fixed_finishes_s.sum()))
         if weights.makespan_s:
             yield weights.makespan_s * self._makespan_s()
+        if price := self._campaign.lateness_price:
+            yield price * (self._campaign.slot_s * self.lateness()[1] + self._fixed_lateness_s)
         if weights.peak_power_kw:
             yield weights.peak_power_kw * self._peak_power_kw()
         if weights.peak_temperature_c:
