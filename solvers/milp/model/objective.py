@@ -1,7 +1,7 @@
 """The terms of the objective, and the figures of lateness, which rank before it unless they have a price.
 
-Times are in slots. A *part* is a job, several interchangeable ones, or what a divisible job does at one site. Its *steps*
-are the variables for one slot at one operating point. The layout's `base` is the cluster's load without the model's jobs.
+Times are in slots. A *part* is a job, several interchangeable ones, or what a divisible job does at one site. Its
+*steps* are the variables for one slot at one operating point. The layout's `base` is the load without the model's jobs.
 """
 
 import math
