@@ -1,14 +1,16 @@
 """The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them.
 
-The heuristics are a population search followed by local search. `auto` adds an exact model where one is small enough: a
-*pooled* one, which only counts interchangeable nodes, or the *full MILP*, which also chooses each job's nodes.
+The heuristics are a population search followed by local search. Before each, the feasibility search works on any late
+jobs. `auto` adds an exact model where one is small enough: a *pooled* one, which only counts interchangeable nodes, or
+the *full MILP*, which also chooses each job's nodes.
 
 `context.certificate` holds the lower bound, and the gap to it at which a search may end. `stop.stage(share)` is a
 stopping rule for that share of the time left, and `stop()` says whether the time is up. A solution's `placed` is its
 schedule as arrays. The option `seeding` starts the population from backfilled schedules, which are its *seeds*.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -29,6 +31,7 @@ from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.baselines import backfill_conservatively
 from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.feasibility.search import meet_deadlines
 from pulseplan.solvers.search.incumbent import Incumbent
 from pulseplan.solvers.search.local_search import anneal, best_of_repairs, is_enough
 
@@ -48,6 +51,9 @@ class PortfolioParams:
         brief_share: Replaces `share_before_local` before an exact model, and for the makespan, where local search gains
             more in a second than the population does.
         least_patience: The generations without a gain after which local search may take over.
+        first_feasibility_share: The most of the population's time that the feasibility search takes before it.
+        feasibility_share: The most that the feasibility search takes after the population.
+        costly_repair: If repairs raise the value by more than this share, the population searches again.
         share_before_milp: The most that the heuristics take before the MILP. On a small campaign they end much sooner.
         share_before_lever_milp: Replaces `share_before_milp` for a campaign with levers.
         least_milp_s: The least time for which the MILP is started, since its process needs about a second.
@@ -57,6 +63,9 @@ class PortfolioParams:
     share_before_local: float = 0.5
     brief_share: float = 0.1
     least_patience: int = 50
+    first_feasibility_share: float = 0.2
+    feasibility_share: float = 0.5
+    costly_repair: float = 0.005
     share_before_milp: float = 0.5
     share_before_lever_milp: float = 0.6
     least_milp_s: float = 2.0
@@ -103,12 +112,15 @@ def evolutionary(
     found = None
     if not stop() and not any(is_enough(instance, seed.score, certificate) for seed in seeds):
         found = _search_population(method, context, seeds, stage)
-    # `rules_out_on_time` is a proof that some job must be late, so that repairs could not succeed.
-    if found and options.local_search and not certificate.rules_out_on_time:
-        found = best_of_repairs(instance, found, threads, rng, stop, progress)
+    if found and options.local_search and not found.score.is_on_time:
+        late_value, found = found.score.value, _repaired(context, found, seeds, stop)
+        is_costly = found.score.value - late_value > PORTFOLIO.costly_repair * abs(late_value)
+        if found.score.is_on_time and is_costly and method != "ga-serial" and not stop():  # `ga-serial` takes no seeds
+            seeds.append(found)
+            found = _search_population(method, replace(context, resumed=None), seeds, stop.stage(share))
     # The last resort is the schedule in which every segment is missing.
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
-    best = min(filter(None, [found, *seeds, empty]), key=lambda solution: solution.score)
+    best = min(filter(None, [found, *seeds, empty]), key=attrgetter("score"))
     if options.local_search and not stop():
         starts = [best.placed]
         if context.start_from is not None:
@@ -118,12 +130,33 @@ def evolutionary(
 
 
 def _starting_solutions(context: SolveContext, stop: Stop) -> list[Solution]:
-    """Return the best of the baselines and, unless that is good enough, a schedule by conservative backfilling."""
+    """Return the best of the baselines and, unless that is good enough, a schedule by conservative backfilling.
+
+    If both are late, a brief feasibility search adds a third. A population that starts late tends to stay late.
+    """
     instance = context.instance
     best = context.backfiller.best_solution()
     if stop() or is_enough(instance, best.score, context.certificate):
         return [best]
-    return list(filter(None, [best, backfill_conservatively(instance, stop)]))
+    seeds = list(filter(None, [best, backfill_conservatively(instance, stop)]))
+    if not context.options.local_search:
+        return seeds
+    best, stage = min(seeds, key=attrgetter("score")), stop.stage(PORTFOLIO.first_feasibility_share)
+    repaired = meet_deadlines(instance, best, context.rng, stage, context.progress, is_brief=True)
+    return seeds if repaired is best else [*seeds, repaired]
+
+
+def _repaired(context: SolveContext, found: Solution, seeds: list[Solution], stop: Stop) -> Solution:
+    """Work on the late jobs of the population's schedule or, while all are late, on those of the best schedule."""
+    instance, rng, progress = context.instance, context.rng, context.progress
+    found = meet_deadlines(instance, found, rng, stop.stage(PORTFOLIO.brief_share), progress, is_brief=True)
+    # These repairs see heat exactly. They cannot succeed if `rules_out_on_time` proves that some job must be late.
+    if not context.certificate.rules_out_on_time:
+        found = best_of_repairs(instance, found, context.threads, rng, stop, progress)
+    best = min([found, *seeds], key=attrgetter("score"))
+    if best.score.is_on_time:
+        return found
+    return meet_deadlines(instance, best, rng, stop.stage(PORTFOLIO.feasibility_share), progress)
 
 
 def _search_population(

@@ -31,10 +31,11 @@ from pulseplan.solvers.population.decoding import place_on_nodes
 from pulseplan.solvers.population.devices.cpu import Cpu
 from pulseplan.solvers.population.genetic import Genetic
 from pulseplan.solvers.population.model import build_model
-from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.runtime import first_run, jit
 from pulseplan.solvers.runtime.interface import Stop, no_progress
 from pulseplan.solvers.search.baselines import Backfiller
+from pulseplan.solvers.search.feasibility.search import meet_deadlines
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder
 from pulseplan.solvers.search.local_search import anneal
 from pulseplan.solvers.search.options import Options
@@ -123,6 +124,7 @@ def compile_stage(stage: str) -> None:
         place_on_nodes(model, leader, np.zeros(1, np.int64), stop)
     else:  # "anneal"
         anneal(instance, [instance.new_placements()], 1, rng, stop, no_progress)
+        meet_deadlines(instance, Solution(Score(1, 0, 0, 0), instance.new_placements()), rng, stop, no_progress)
 
 
 if __name__ == "__main__":

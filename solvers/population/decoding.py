@@ -23,6 +23,7 @@ from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Solution
 from pulseplan.solvers.runtime.threads import run_on_threads
+from pulseplan.solvers.search.feasibility.search import FeasibilitySearch, has_avoidable_faults
 from pulseplan.solvers.search.local_search import completed
 
 
@@ -38,13 +39,14 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
 
     A segment that needs cool nodes may find only warm ones left. Segments that fail therefore choose their nodes sooner
     in the next attempt (squeaky wheel optimisation). What an attempt leaves out is inserted greedily, late if need be.
+    If the packing is complete and yet a segment ends up late, a round of the feasibility search tries to make room.
     """
     best = None
     priorities = np.zeros(len(genes), np.int64)
     blamed = np.zeros(0, np.int64)
     # With many segments missing anyway, a few failures hardly matter, so one attempt is enough.
-    misses_many = ((genes["mode"] == NONE) & model.is_placeable).sum() > DECODING.few_missing
-    for attempt in range(1 if misses_many else DECODING.attempts):
+    missing_count = ((genes["mode"] == NONE) & model.is_placeable).sum()
+    for attempt in range(1 if missing_count > DECODING.few_missing else DECODING.attempts):
         placed, failed = place_on_nodes(model, genes, priorities, give_up)
         # `completed` inserts the segments that were left out. An *island* is a schedule with its resource profile.
         island = completed(model.instance, placed, np.random.default_rng(0), give_up)
@@ -59,7 +61,13 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
         elif len(failed) > len(blamed):
             break  # more failed than at first: segments that choose early leave idle times that no others fit into
         priorities[failed] += 1
-    return None if best is None else Decoded(best, blamed)
+    if best is None:
+        return None
+    if missing_count == 0 and has_avoidable_faults(model.instance, best) and not give_up():
+        search = FeasibilitySearch(model.instance, best, np.random.default_rng(0))
+        search.run_round(give_up)
+        best = search.best
+    return Decoded(best, blamed)
 
 
 def place_on_nodes(

@@ -26,7 +26,12 @@ _ENTRY_POINTS = {
     "bound": ("kernels.windows.costs:tabulate", "kernels.windows.pricing:choose", "kernels.windows.pricing:measure"),
     "decoder": ("kernels.moves.decoder:decode",),
     "front": ("kernels.moves.power:add_power",),
-    "anneal": ("kernels.moves.loading:load", "kernels.moves.reinsertion:improve"),
+    "anneal": (
+        "kernels.moves.loading:load",
+        "kernels.moves.reinsertion:improve",
+        "search.feasibility.timing:sweep",
+        "search.feasibility.nodes:choose_nodes",
+    ),
     "packing": (
         "kernels.packing.offspring:improve",
         "kernels.packing.offspring:evaluate",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pulseplan.solvers.kernels.core.records import HEAP_ENTRY, NONE, SCORE, Array, Placements
+from pulseplan.solvers.kernels.core.records import HEAP_ENTRY, NONE, SCORE, Array, Placements, Problem
 from pulseplan.solvers.kernels.moves.loading import load
 from pulseplan.solvers.kernels.moves.region import MOST_REMOVED, MOVE, TIME_WINDOW, Region
 from pulseplan.solvers.kernels.moves.reinsertion import improve
@@ -152,3 +152,13 @@ def with_running_jobs(instance: Instance) -> Island:
     running = np.flatnonzero(instance.problem.segments["is_running"])
     island.reinsert_each(running, np.random.default_rng(0), may_move=False)
     return island
+
+
+def without_orphans(problem: Problem, placed: Placements) -> Placements:
+    """Unplace the descendants of missing segments in `placed`: a job that finds a new place may push them along."""
+    modes = placed.assignments["mode"]
+    # `relatives` lists each segment's parents and then its children. Parents are numbered first, so one pass is enough.
+    for number, (first, end) in enumerate(problem.segments[["first_parent", "first_child"]].tolist()):
+        if first < end and (modes[problem.relatives[first:end]] == NONE).any():
+            modes[number] = NONE
+    return placed

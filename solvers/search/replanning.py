@@ -13,16 +13,19 @@ import pandas as pd
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.kernels.core.records import NONE, Placements, Problem, ReferenceSchedule
+from pulseplan.solvers.kernels.core.records import NONE, Placements, ReferenceSchedule
 from pulseplan.solvers.kernels.placing.reference import KEEPS_PULSES
-from pulseplan.solvers.problem.instance import Instance, Score
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.problem.memory import copy_placements
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.evaluated import Evaluated
-from pulseplan.solvers.search.island import Island
+from pulseplan.solvers.search.feasibility.search import has_avoidable_faults, meet_deadlines
+from pulseplan.solvers.search.island import Island, without_orphans
 from pulseplan.solvers.search.local_search import ANNEALING, anneal, repair_by_annealing, typical_change
 from pulseplan.solvers.search.reporting import value_of
+
+_SHARE_WHILE_LATE = 0.4  # of the time left: for the first annealing, and then for the feasibility search
 
 
 class StayNear:
@@ -69,22 +72,27 @@ class StayNear:
         return list(map(int, self._instance.job_order[placed.assignments["mode"] == NONE]))
 
     def improve(self, stop: Stop, progress: ProgressCallback) -> Schedule:
-        """Anneal at a low temperature, which keeps the shape of the earlier plan, and return the best schedule."""
+        """Anneal at a low temperature, which keeps the shape of the earlier plan, and return the best schedule.
+
+        The feasibility search moves many jobs, so it gets only the late ones that annealing leaves.
+        """
         instance, island = self._instance, self._island
         # Now that the segments are placed, each waiting one may stretch into the time that is free after it.
         instance.reference.assignments["finish"] = instance.problem.slots
         instance.reference.assignments["finish"][self._running_segments] = self._latest_finishes
         island.reinsert_each(np.flatnonzero(island.placed.assignments["mode"] != NONE), self._rng, may_move=False)
-        best = anneal(
-            instance,
-            [island.placed],
-            self._threads,
-            self._rng,
-            stop,
-            progress,
-            first_temperature=ANNEALING.gentle_temperature,
-        )
+        may_need_repair = has_avoidable_faults(instance, Solution(island.score(), island.placed))
+        first_stage = stop.stage(_SHARE_WHILE_LATE) if may_need_repair else stop
+        best = self._anneal(island.placed, first_stage, progress)
+        was_cut_short = first_stage()
+        repaired = meet_deadlines(instance, best, self._rng, stop.stage(_SHARE_WHILE_LATE), progress)
+        if repaired is not best or was_cut_short:
+            best = repaired if stop() else self._anneal(repaired.placed, stop.stage(), progress)
         return to_schedule(instance, best.placed)
+
+    def _anneal(self, start: Placements, stop: Stop, progress: ProgressCallback) -> Solution:
+        temperature = ANNEALING.gentle_temperature
+        return anneal(self._instance, [start], self._threads, self._rng, stop, progress, first_temperature=temperature)
 
     def _reference(self, earlier: Schedule, min_gain: float) -> ReferenceSchedule:
         """Return the earlier plan as a reference.
@@ -125,7 +133,7 @@ class StayNear:
             if len(np.intersect1d(running, slowed.missing())) < stuck:
                 island = slowed
         island.reinsert_each(island.missing(), rng, may_move=False)
-        island = Island(instance, _without_orphans(instance.problem, island.placed))
+        island = Island(instance, without_orphans(instance.problem, island.placed))
         island.reinsert_each(island.missing(), rng, may_move=True)
         return island
 
@@ -179,13 +187,3 @@ def _running_at_lowest_clocks(campaign: Campaign, earlier: Schedule) -> Schedule
             pulses = pulses.head(1).assign(clock_mhz=node_type.clocks_mhz.min(), end_s=campaign.horizon_s)
         rows.append(pulses)
     return Schedule.from_frame(pd.concat(rows), **earlier.tables)
-
-
-def _without_orphans(problem: Problem, placed: Placements) -> Placements:
-    """Unplace the descendants of missing segments in `placed`: a job that finds a new place may push them along."""
-    modes = placed.assignments["mode"]
-    # `relatives` lists each segment's parents and then its children. Parents are numbered first, so one pass is enough.
-    for number, (first, end) in enumerate(problem.segments[["first_parent", "first_child"]].tolist()):
-        if first < end and (modes[problem.relatives[first:end]] == NONE).any():
-            modes[number] = NONE
-    return placed
