@@ -9,6 +9,7 @@ import math
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,11 @@ class Shape:
     wide_jobs: int = 0  # these take most of the cluster
     is_capped: bool = False
     is_spiky: bool = False
+
+    @property
+    def is_overloaded(self) -> bool:
+        """Whether its deadlines do not follow from the witness, so that some jobs may have to be late."""
+        return self.deadlines == "ignoring load"
 
 
 SHAPES = {
@@ -119,7 +125,7 @@ def _jobs(shape: Shape, rng: np.random.Generator) -> pd.DataFrame:
         # A workflow is a row of layers of up to three jobs. Each waits for the whole layer before it.
         cuts = rng.choice([1, 2, 3], len(members), p=[0.6, 0.2, 0.2]).cumsum()
         layers = np.split(members, [*cuts[cuts < len(members) - 1], len(members) - 1])
-        for before, layer in zip(layers, layers[1:], strict=False):
+        for before, layer in pairwise(layers):
             jobs.loc[layer, "after"] = " ".join(jobs["id"][before])
     return jobs
 

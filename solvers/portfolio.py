@@ -63,7 +63,7 @@ class PortfolioParams:
     share_before_local: float = 0.5
     brief_share: float = 0.1
     least_patience: int = 50
-    first_feasibility_share: float = 0.2
+    first_feasibility_share: float = 0.3
     feasibility_share: float = 0.5
     costly_repair: float = 0.005
     share_before_milp: float = 0.5
@@ -152,7 +152,9 @@ def _repaired(context: SolveContext, found: Solution, seeds: list[Solution], sto
     found = meet_deadlines(instance, found, rng, stop.stage(PORTFOLIO.brief_share), progress, is_brief=True)
     # These repairs see heat exactly. They cannot succeed if `rules_out_on_time` proves that some job must be late.
     if not context.certificate.rules_out_on_time:
-        found = best_of_repairs(instance, found, context.threads, rng, stop, progress)
+        is_hopeful = any(seed.score.is_on_time for seed in seeds)  # an overload needs the time for the last step
+        stage = stop.stage(1 if is_hopeful else PORTFOLIO.feasibility_share)
+        found = best_of_repairs(instance, found, context.threads, rng, stage, progress)
     best = min([found, *seeds], key=attrgetter("score"))
     if best.score.is_on_time:
         return found

@@ -64,7 +64,7 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
     if best is None:
         return None
     if missing_count == 0 and has_avoidable_faults(model.instance, best) and not give_up():
-        search = FeasibilitySearch(model.instance, best, np.random.default_rng(0))
+        search = FeasibilitySearch(model.instance, best, np.random.default_rng(0), spares_value=True)
         search.run_round(give_up)
         best = search.best
     return Decoded(best, blamed)

@@ -19,19 +19,20 @@ from pulseplan.solvers.search.feasibility.nodes import REQUEST, NodeSearch
 from pulseplan.solvers.search.feasibility.timing import CHOICE, GOAL, OPTION, TimingModel, TimingState
 from pulseplan.solvers.search.island import Island
 
-_CAUTION = 0.3  # the air to expect lies this share of the way from the given schedule's to that of a site at full power
+_CAUTION = 0.15  # the air to expect lies this share of the way from the given schedule's to that at full power
 _FIRST_PRICE = 4.0  # of a late segment of mean weight, as a multiple of the GPU-slots of a mean segment
-_LATENESS_SHARE = 0.1  # being late by the length of a mean segment adds this share to the price of being late at all
 
 
 class FeasibilityModel:
     """The options of every segment, and the capacities that the given schedule leaves.
 
+    With `spares_value` it keeps the slow options that only save energy, with which a search is several times slower.
+
     Attributes:
         timing: What the search for times reads.
     """
 
-    def __init__(self, instance: Instance, given: Placements) -> None:
+    def __init__(self, instance: Instance, given: Placements, spares_value: bool) -> None:
         self._instance = instance
         problem = instance.problem
         segments, modes = problem.segments, problem.modes
@@ -51,7 +52,7 @@ class FeasibilityModel:
         # The segment of each entry of `Placements.points`.
         self._owners = np.repeat(np.arange(len(segments)), segments["most_slots"])
         given_w = self._added_w(self._given.assignments["mode"][self._owners], self._given.points)
-        options, owners = self._steady_options()
+        options, owners = self._steady_options(spares_value)
         self.timing = TimingModel(
             segments=segments,
             relatives=problem.relatives,
@@ -60,7 +61,6 @@ class FeasibilityModel:
             given_power=given_w / self._mean_gpu_w,
             lookahead_slots=problem.lookahead_slots,
             epsilon=problem.epsilon,
-            lateness_share=_LATENESS_SHARE / max(float(segments["least_length"].mean()), 1.0),
         )
 
     @property
@@ -196,7 +196,7 @@ class FeasibilityModel:
         options["heat"] = self._heat(options, self._top_load_w(self._given))
         return options
 
-    def _steady_options(self) -> tuple[Array, Ints]:
+    def _steady_options(self, spares_value: bool) -> tuple[Array, Ints]:
         """Return the options that hold one operating point throughout, in order of segment, and the segment of each."""
         problem = self._instance.problem
         counts = problem.modes["end_point"] - problem.modes["first_point"]
@@ -218,7 +218,11 @@ class FeasibilityModel:
         )
         effects = np.column_stack([options["mode"], options["length"], last_timely_start])
         repeats = np.append(False, is_allowed[:-1] & (effects[1:] == effects[:-1]).all(axis=1))
-        return options[is_allowed & ~repeats], owners[is_allowed & ~repeats]
+        options, owners = options[is_allowed & ~repeats], owners[is_allowed & ~repeats]
+        # Without a cap, a slow option has nothing but its lower value over the next faster one that any node can stand.
+        is_needless = np.append((np.diff(options["mode"]) == 0) & (options["heat"][1:] == 0), False)
+        is_needless &= (options["power_row"] == NONE) & (not spares_value)
+        return options[~is_needless], owners[~is_needless]
 
     def _is_cool_enough(self, options: Array, segments: Array) -> Array:
         """Return whether heat is likely to allow each option while its segment is due. A mode's coolest always is."""

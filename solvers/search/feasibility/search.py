@@ -1,7 +1,7 @@
 """The feasibility search: from a schedule with late or missing segments to one with fewer, whatever that costs.
 
-It works in *rounds*, each of which is one iteration of a budget of iterations. A round first chooses times and speeds in
-a model that only counts GPUs and watts. If that model shows a gain, the result gets real nodes. The exact limits are
+It works in *rounds*, each of which is one iteration of a budget of iterations. A round first chooses times and speeds
+in a model that only counts GPUs and watts. If that model shows a gain, the result gets real nodes. The exact limits are
 then checked, and a segment that breaks one is inserted again, late if need be.
 
 A score's `faults` are its missing segments, the weight of its late ones, and their lateness. Its `fault_counts` are the
@@ -34,6 +34,8 @@ class FeasibilityParams:
         visits: The sweeps of a round, times the segments.
         sweeps_range: The fewest and the most sweeps of a round.
         node_sweeps: The most sweeps of one attempt to choose nodes.
+        lateness_share: What being late by a mean segment's length adds to the price of being late, as a share of it.
+        least_lateness_share: Replaces `lateness_share` in a round that seeks fewer late segments.
         heat_price_range: The least and the most that hot options cost after a round has failed on real nodes.
         heat_price_rise: The factor by which their price rises after such a round.
         heat_price_fall: The factor by which it falls after any other.
@@ -44,9 +46,11 @@ class FeasibilityParams:
     visits: int = 150_000
     sweeps_range: tuple[int, int] = (50, 500)
     node_sweeps: int = 300
-    heat_price_range: tuple[float, float] = (1.0, 100.0)
+    lateness_share: float = 0.1
+    least_lateness_share: float = 0.01
+    heat_price_range: tuple[float, float] = (0.5, 100.0)
     heat_price_rise: float = 2.0
-    heat_price_fall: float = 0.95
+    heat_price_fall: float = 0.9
     least_patience: int = 6
     most_patience: int = 300
 
@@ -67,15 +71,15 @@ def has_avoidable_faults(instance: Instance, solution: Solution) -> bool:
 
 
 class FeasibilitySearch:
-    """The state of one feasibility search.
+    """The state of one feasibility search. With `spares_value`, a moved segment runs as slowly as there is room for.
 
     Attributes:
         best: The solution with the fewest faults so far, which at first is `start`.
     """
 
-    def __init__(self, instance: Instance, start: Solution, rng: np.random.Generator) -> None:
+    def __init__(self, instance: Instance, start: Solution, rng: np.random.Generator, *, spares_value: bool) -> None:
         self._instance, self._rng = instance, rng
-        self._model = FeasibilityModel(instance, start.placed)
+        self._model = FeasibilityModel(instance, start.placed, spares_value)
         self._state = self._model.timing_state(rng)
         self._sweeps = int(np.clip(FEASIBILITY.visits // len(instance.problem.segments), *FEASIBILITY.sweeps_range))
         self.best = start
@@ -93,6 +97,8 @@ class FeasibilitySearch:
         # Any complete schedule beats one that lacks a segment.
         goal.late, goal.lateness = (math.inf, math.inf) if score.unplaced else (score.late, score.lateness)
         goal.seeks_fewer = seeks_fewer
+        share = FEASIBILITY.least_lateness_share if seeks_fewer else FEASIBILITY.lateness_share
+        goal.lateness_share = share / max(self._instance.problem.segments["least_length"].mean(), 1.0)
         [has_gained] = run_on_threads([partial(sweep, self._model.timing, self._state, self._sweeps)], 1, give_up)
         found = self._on_nodes(give_up) if has_gained and not give_up() else None
         if found and found.score.faults < score.faults:
@@ -130,12 +136,12 @@ def meet_deadlines(
 ) -> Solution:
     """Return a solution with fewer faults than `start`, or else `start` itself.
 
-    It ends once no avoidable fault is left, at `stop`, or when it stalls. With `is_brief` it stalls soon, and makes
-    no effort to lessen the lateness of the segments that stay late.
+    It ends once no avoidable fault is left, at `stop`, or when it stalls. With `is_brief` it stalls soon, hurries
+    no segment without need, and makes no effort to lessen the lateness of those that stay late.
     """
     if stop() or not has_avoidable_faults(instance, start):
         return start
-    search = FeasibilitySearch(instance, start, rng)
+    search = FeasibilitySearch(instance, start, rng, spares_value=is_brief)
     count = 0 if is_brief else len(instance.problem.segments)
     patience = np.clip(count, FEASIBILITY.least_patience, FEASIBILITY.most_patience)
     rounds = gained_at = 0

@@ -48,6 +48,7 @@ GOAL = record(
     late="f8",  # this and the next are the figures to beat
     lateness="f8",
     price="f8",  # of one late segment of weight 1, in weighted overuse
+    lateness_share="f8",  # what each slot of lateness adds to that price, as a share of it
     heat_price="f8",  # of a unit of an option's `heat`
     seeks_fewer="?",  # whether it aims at fewer late segments, or else at less lateness with as many
 )
@@ -63,7 +64,6 @@ class TimingModel(NamedTuple):
     given_power: Array  # each segment's power in each of its slots in the given schedule, from its `pulses_at` on
     lookahead_slots: int  # how far one move looks beyond a segment's start
     epsilon: float  # the tolerance on times
-    lateness_share: float  # the price of one slot of lateness, as a share of that of being late at all
 
 
 class TimingState(NamedTuple):
@@ -153,7 +153,7 @@ def _move(model: TimingModel, state: TimingState, number: int) -> None:
     if choice.option != NONE:
         old_start = choice.start
         _update_free(model, state.free, number, choice, _RELEASE)
-    late_price = state.goal[0].price * segment.weight
+    goal = state.goal[0]
     least_cost = math.inf
     for index in range(model.first_option[number], model.first_option[number + 1]):
         option = model.options[index]
@@ -163,8 +163,8 @@ def _move(model: TimingModel, state: TimingState, number: int) -> None:
         cost_before[first] = 0.0
         for start in range(first, min(option.last_start, old_start + model.lookahead_slots) + 1):
             overrun = _overrun(model, number, option, start)
-            cost = state.goal[0].heat_price * option.heat
-            cost += late_price * (1 + model.lateness_share * overrun) if overrun > 0 else 0.0
+            cost = goal.heat_price * option.heat
+            cost += goal.price * segment.weight * (1 + goal.lateness_share * overrun) if overrun > 0 else 0.0
             if cost >= least_cost:
                 break  # later starts are only later
             end = start + option.length
