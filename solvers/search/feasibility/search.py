@@ -34,8 +34,8 @@ class FeasibilityParams:
         visits: The sweeps of a round, times the segments.
         sweeps_range: The fewest and the most sweeps of a round.
         node_sweeps: The most sweeps of one attempt to choose nodes.
-        lateness_share: What being late by a mean segment's length adds to the price of being late, as a share of it.
-        least_lateness_share: Replaces `lateness_share` in a round that seeks fewer late segments.
+        lateness_share_range: What being late by a mean segment's length adds to the price of being late, as a share of
+            it. A round that seeks fewer late segments takes the least, and any other draws one.
         heat_price_range: The least and the most that hot options cost after a round has failed on real nodes.
         heat_price_rise: The factor by which their price rises after such a round.
         heat_price_fall: The factor by which it falls after any other.
@@ -46,8 +46,7 @@ class FeasibilityParams:
     visits: int = 150_000
     sweeps_range: tuple[int, int] = (50, 500)
     node_sweeps: int = 300
-    lateness_share: float = 0.1
-    least_lateness_share: float = 0.01
+    lateness_share_range: tuple[float, float] = (0.01, 0.4)
     heat_price_range: tuple[float, float] = (0.5, 100.0)
     heat_price_rise: float = 2.0
     heat_price_fall: float = 0.9
@@ -97,7 +96,8 @@ class FeasibilitySearch:
         # Any complete schedule beats one that lacks a segment.
         goal.late, goal.lateness = (math.inf, math.inf) if score.unplaced else (score.late, score.lateness)
         goal.seeks_fewer = seeks_fewer
-        share = FEASIBILITY.least_lateness_share if seeks_fewer else FEASIBILITY.lateness_share
+        least, most = FEASIBILITY.lateness_share_range
+        share = least if seeks_fewer else self._rng.uniform(least, most)
         goal.lateness_share = share / max(self._instance.problem.segments["least_length"].mean(), 1.0)
         [has_gained] = run_on_threads([partial(sweep, self._model.timing, self._state, self._sweeps)], 1, give_up)
         found = self._on_nodes(give_up) if has_gained and not give_up() else None

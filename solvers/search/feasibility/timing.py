@@ -27,6 +27,7 @@ _WEIGHT_DECAY = 0.98  # the share of a weight's excess over 1 that is left after
 # The price of lateness rises by the first factor after a sweep that leaves too much late, and else falls by the second.
 _PRICE_RISE, _PRICE_FALL = 1.05, 0.98
 _LEAST_PRICE, _MOST_PRICE = 1e-3, 1e9
+_LEAST_OVERUSE = 0.1  # what any lack of power counts, so that even a watt too many is worth a move
 _SHIFT_COST = 1e-7  # for each slot by which a start changes, so that a segment moves no further than it must
 
 # One way to run a segment: a mode at one operating point or, if `point` is NONE, just as the given schedule runs it.
@@ -185,8 +186,8 @@ def _slot_cost(state: TimingState, option: Record, slot: int) -> float:
     cost = state.weights[option.pool, slot] * min(max(option.gpus - state.free[option.pool, slot], 0), option.gpus)
     if option.power_row != NONE:
         lack = option.power - state.free[option.power_row, slot]
-        if lack > _NOISE:  # even a watt too many must be worth a move
-            cost += state.weights[option.power_row, slot] * max(min(lack, option.power), 1.0)
+        if lack > _NOISE:
+            cost += state.weights[option.power_row, slot] * max(min(lack, option.power), _LEAST_OVERUSE)
     return float(cost)
 
 
