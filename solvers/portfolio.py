@@ -142,7 +142,8 @@ def _starting_solutions(context: SolveContext, stop: Stop) -> list[Solution]:
     if not context.options.local_search:
         return seeds
     best, stage = min(seeds, key=attrgetter("score")), stop.stage(PORTFOLIO.first_feasibility_share)
-    repaired = meet_deadlines(instance, best, context.rng, stage, context.progress, is_brief=True)
+    [rng] = context.rng.spawn(1)  # a population that has no use for this seed then goes just as it would without it
+    repaired = meet_deadlines(instance, best, rng, stage, context.progress, is_brief=True)
     return seeds if repaired is best else [*seeds, repaired]
 
 
