@@ -45,7 +45,7 @@ class FeasibilityParams:
 
     visits: int = 150_000
     sweeps_range: tuple[int, int] = (50, 500)
-    node_sweeps: int = 300
+    node_sweeps: int = 60
     lateness_share_range: tuple[float, float] = (0.01, 0.4)
     heat_price_range: tuple[float, float] = (0.5, 100.0)
     heat_price_rise: float = 2.0
