@@ -13,6 +13,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.population.colony import Colony
@@ -45,6 +46,7 @@ class PopulationConfig:
     dual_prices: DualPrices | None
     most_entries: int  # the largest size allowed to the table of window costs
     latest_end: int | None  # for the makespan: the slot by which every window must end
+    most_gpu_w: Floats | None = None  # by mode: lower ceilings than heat usually sets
 
     def model_of(self, instance: Instance, threads: int, stop: Stop) -> WindowModel | None:
         """Build the window model, or return None if `stop` comes first.
@@ -52,7 +54,7 @@ class PopulationConfig:
         The dual prices guide the search only if `options.knowledge` is set.
         """
         dual_prices = self.dual_prices if self.options.knowledge else None
-        return build_model(instance, dual_prices, self.most_entries, self.latest_end, threads, stop)
+        return build_model(instance, dual_prices, self.most_entries, self.latest_end, threads, stop, self.most_gpu_w)
 
     def search_on(self, device: Device, model: WindowModel, state: State, stop: Stop) -> Search:
         """Create the search on a device, from a state that `fitted_to` has checked."""

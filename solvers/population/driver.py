@@ -10,12 +10,15 @@ the search may end before the stopping rule `stop` ends it. A segment `is_placea
 
 import math
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
+from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.table import entries_within
 from pulseplan.solvers.kernels.core.records import Placements
 from pulseplan.solvers.population.config import POPULATION, Method, PopulationConfig, fitted_to
+from pulseplan.solvers.population.crowding import crowded_ceilings_w
 from pulseplan.solvers.population.model import WindowModel
 from pulseplan.solvers.population.running import Evolution, IsDone
 from pulseplan.solvers.problem.instance import Solution
@@ -28,6 +31,7 @@ from pulseplan.solvers.search.state import State
 
 # Windows may end up to this multiple of a baseline's makespan, since the model may not admit the baseline itself.
 _MAKESPAN_ALLOWANCE = 1.1
+_CAUTIOUS_SHARE = 0.2  # of the time
 
 
 def search_packings(
@@ -43,21 +47,34 @@ def search_packings(
 
     Unless it resumes from a checkpoint, it starts from a greedy packing, the warm start and the `seeds`, which are
     schedules found earlier. The result is None if time ran out first, or if no segment has a window.
+
+    In a full cluster the cheapest packings often find too few cool nodes. There a *cautious* search with few hot jobs
+    comes first. It gives a good schedule to fall back on, and to go on from.
     """
     instance, threads = context.instance, context.threads
-    progress(Progress("packing"))
-    # `entries_within` limits the size of the model's table of window costs by the time that is left.
-    config = PopulationConfig(method, context.options, context.dual_prices, entries_within(stop), _latest_end(context))
-    model = config.model_of(instance, threads, stop)
-    if model is None or not model.is_placeable.any():
-        return None
-    state = fitted_to(model, _first_state(context, model, seeds, rng, stop), threads, stop)
-    # `scheduler` is the address of a Dask scheduler, whose workers each evolve an island of the population.
-    if context.options.scheduler is not None:
-        from pulseplan.solvers.population.islands import evolve_islands
 
-        return evolve_islands(instance, config, state, stop, progress, is_done, context.statistics)
-    return Evolution(config, model, threads, stop, progress, is_done, context.statistics).run(state).solution
+    def search(starts: list[Solution], most_gpu_w: Floats | None, stage: Stop) -> Solution | None:
+        progress(Progress("packing"))
+        # `entries_within` limits the size of the model's table of window costs by the time that is left.
+        limits = (entries_within(stage), _latest_end(context), most_gpu_w)
+        config = PopulationConfig(method, context.options, context.dual_prices, *limits)
+        model = config.model_of(instance, threads, stage)
+        if model is None or not model.is_placeable.any():
+            return None
+        state = fitted_to(model, _first_state(context, model, starts, rng, stage), threads, stage)
+        # `scheduler` is the address of a Dask scheduler, whose workers each evolve an island of the population.
+        if context.options.scheduler is not None:
+            from pulseplan.solvers.population.islands import evolve_islands
+
+            return evolve_islands(instance, config, state, stage, progress, is_done, context.statistics)
+        return Evolution(config, model, threads, stage, progress, is_done, context.statistics).run(state).solution
+
+    by_score = attrgetter("score")
+    may_begin_cautiously = seeds and context.options.local_search and context.resumed is None
+    most_gpu_w = crowded_ceilings_w(instance, min(seeds, key=by_score)) if may_begin_cautiously else None
+    cautious = None if most_gpu_w is None else search(seeds, most_gpu_w, stop.stage(_CAUTIOUS_SHARE))
+    found = None if cautious and stop() else search([*seeds, *filter(None, [cautious])], None, stop)
+    return min(filter(None, [found, cautious]), key=by_score, default=None)
 
 
 def _latest_end(context: SolveContext) -> int | None:

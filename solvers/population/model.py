@@ -202,16 +202,22 @@ def build_model(
     latest_end: int | None,
     threads: int,
     stop: Stop,
+    most_gpu_w: Floats | None = None,
 ) -> WindowModel | None:
     """Build the window model with at most `most_entries` costs, guided by the bound's dual prices if there are any.
 
-    No window ends after `latest_end`, if that is given. Returns None if `stop` came first.
+    No window ends after `latest_end`, and no mode draws more than its `most_gpu_w`, if those are given. Returns None if
+    `stop` came first.
     """
     shortened_instance = copy(instance)
     if latest_end is not None:
         shortened_instance.problem = instance.problem._replace(segments=instance.problem.segments.copy())
         shortened_instance.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
-    relaxation = Relaxation(shortened_instance, threads, most_entries, ceilings_for_search(instance))
+    ceilings = ceilings_for_search(instance)
+    if most_gpu_w is not None:  # the ceilings are for the coolest air, and these watts must be allowed in any
+        most_gpu_w = most_gpu_w + ceilings.derating_w.max(axis=1)[instance.problem.modes["pool"]]
+        ceilings = ceilings._replace(gpu_w=np.minimum(ceilings.gpu_w, most_gpu_w))
+    relaxation = Relaxation(shortened_instance, threads, most_entries, ceilings)
     prices = dual_prices or relaxation.initial_prices()
     # Shared hosts stay out of the windows' costs, since the search pays for each while it is on.
     without_hosts = DualPrices(prices.capacity_price, prices.power, np.zeros(prices.host_share.shape))

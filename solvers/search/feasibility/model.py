@@ -12,7 +12,16 @@ import numpy as np
 from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.solvers.bounds.ceilings import ceilings_for_search
-from pulseplan.solvers.kernels.core.records import FULLEST_C, GPUS, HEAP_ENTRY, INLET_C, NONE, Array, Placements
+from pulseplan.solvers.kernels.core.records import (
+    FULLEST_C,
+    GPUS,
+    HEAP_ENTRY,
+    INLET_C,
+    NONE,
+    Array,
+    Placements,
+    Problem,
+)
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.problem.memory import copy_placements
 from pulseplan.solvers.search.feasibility.nodes import REQUEST, NodeSearch
@@ -21,6 +30,14 @@ from pulseplan.solvers.search.island import Island
 
 _CAUTION = 0.15  # the air to expect lies this share of the way from the given schedule's to that at full power
 _FIRST_PRICE = 4.0  # of a late segment of mean weight, as a multiple of the GPU-slots of a mean segment
+
+
+def top_load_w(problem: Problem, placed: Placements) -> Floats:
+    """Return the most watts that a GPU of each segment draws."""
+    segments, assignments = problem.segments, placed.assignments
+    ends = np.repeat(segments["pulses_at"] + assignments["end"] - assignments["start"], segments["most_slots"])
+    load_w = problem.points["load_w"][placed.points] * (np.arange(len(ends)) < ends)  # later entries are not in use
+    return np.asarray(np.maximum.reduceat(load_w, segments["pulses_at"]))
 
 
 class FeasibilityModel:
@@ -124,7 +141,7 @@ class FeasibilityModel:
             for name in names:
                 requests[name] = source[name]
         requests["gpus"] = self._gpus[assignments["mode"]]
-        requests["load_w"] = self._top_load_w(placed)
+        requests["load_w"] = top_load_w(problem, placed) - modes["off_die_w"]
         requests["is_proven"] = choices["option"] < len(segments)
         requests["is_placed"] = requests["is_proven"] if keeps else segments["is_running"]
         free = self._node_gpus()
@@ -158,23 +175,16 @@ class FeasibilityModel:
         gpus_w = gpus * (problem.points["load_w"][points] - problem.pools["gpu_idle_w"][pools])
         return np.asarray(width * (gpus_w + self._node_share[modes] * problem.pools["host_extra_w"][pools]))
 
-    def _top_load_w(self, placed: Placements) -> Floats:
-        """Return the most watts with which each segment heats a die."""
-        problem, assignments = self._instance.problem, placed.assignments
-        offsets = np.arange(len(self._owners)) - problem.segments["pulses_at"][self._owners]
-        is_used = offsets < (assignments["end"] - assignments["start"])[self._owners]
-        load_w = np.maximum.reduceat(problem.points["load_w"][placed.points] * is_used, problem.segments["pulses_at"])
-        return np.asarray(load_w - problem.modes["off_die_w"][assignments["mode"]])
-
     def _heat(self, options: Array, load_w: Floats) -> Floats:
         """Return each option's GPU-slots, times the share of its pool that cannot stand its load in the warmest air."""
         nodes = self._instance.problem.nodes
         headroom_k = nodes["idle_ceiling_c"] - self._air_c.max(axis=1)[nodes["rack"]]
         allowed_w = nodes["gpu_idle_w"] + physics.sustainable_w(physics.die_k_per_w(nodes), headroom_k)
+        die_w = load_w - self._instance.problem.modes["off_die_w"][options["mode"]]
         warm_share = np.zeros(len(options))
         for index, pool in enumerate(self._instance.problem.pools):
             own_w, is_here = np.sort(allowed_w[pool.first_node : pool.end_node]), options["pool"] == index
-            warm_share[is_here] = np.searchsorted(own_w, load_w[is_here]) / len(own_w)
+            warm_share[is_here] = np.searchsorted(own_w, die_w[is_here]) / len(own_w)
         return np.asarray(warm_share * options["gpus"] * options["length"])
 
     def _new_options(self, modes: Ints) -> Array:
@@ -193,7 +203,7 @@ class FeasibilityModel:
         options = self._new_options(given["mode"])
         options["point"] = NONE
         options["run"], options["length"] = given["finish"] - given["start"], given["end"] - given["start"]
-        options["heat"] = self._heat(options, self._top_load_w(self._given))
+        options["heat"] = self._heat(options, top_load_w(self._instance.problem, self._given))
         return options
 
     def _steady_options(self, spares_value: bool) -> tuple[Array, Ints]:
@@ -209,7 +219,7 @@ class FeasibilityModel:
         options["run"] = np.where(modes["stops_on_grid"], options["length"], run)
         options["last_start"] = np.minimum(modes["last_start"], problem.slots - options["length"])
         options["power"] = self._added_w(options["mode"], options["point"]) / self._mean_gpu_w
-        options["heat"] = self._heat(options, problem.points["load_w"][options["point"]] - modes["off_die_w"])
+        options["heat"] = self._heat(options, problem.points["load_w"][options["point"]])
         fits = (options["last_start"] >= segments["earliest"]) & (options["run"] <= modes["longest"])
         is_allowed = fits & self._is_cool_enough(options, segments) & ~segments["is_running"]
         # A hotter point is of use only if it saves a slot, or lets the segment start later and yet be on time.
