@@ -1,4 +1,4 @@
-"""The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them.
+"""The solvers `auto`, `ga`, `aco` and `local`: which methods each one runs, and how it divides its time among them.
 
 The heuristics are a population search followed by local search. Before each, the feasibility search works on any late
 jobs. `auto` adds an exact model where one is small enough: a *pooled* one, which only counts interchangeable nodes, or
@@ -106,7 +106,6 @@ def evolutionary(
     Before local search, the population takes at most `share` of the time.
     """
     instance, options, certificate = context.instance, context.options, context.certificate
-    threads, rng, progress = context.threads, context.rng, context.progress
     stage = stop.stage(share) if options.local_search else stop
     seeds = _starting_solutions(context, stage) if options.seeding else []
     found = None
@@ -121,11 +120,23 @@ def evolutionary(
     # The last resort is the schedule in which every segment is missing.
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     best = min(filter(None, [found, *seeds, empty]), key=attrgetter("score"))
-    if options.local_search and not stop():
+    return _annealed(context, best, stop) if options.local_search else to_schedule(instance, best.placed)
+
+
+def local(context: SolveContext, stop: Stop) -> Schedule:
+    """Repair and anneal the best backfilled schedule, with no population. It is the control for `evolutionary`."""
+    best = min(_starting_solutions(context, stop), key=attrgetter("score"))
+    return _annealed(context, _repaired(context, best, [], stop), stop)
+
+
+def _annealed(context: SolveContext, best: Solution, stop: Stop) -> Schedule:
+    """Anneal from the better of `best` and the given start, if there is time."""
+    instance = context.instance
+    if not stop():
         starts = [best.placed]
         if context.start_from is not None:
             starts.append(from_schedule(instance, context.start_from))
-        best = anneal(instance, starts, threads, rng, stop, progress, certificate)
+        best = anneal(instance, starts, context.threads, context.rng, stop, context.progress, context.certificate)
     return to_schedule(instance, best.placed)
 
 
@@ -148,7 +159,7 @@ def _starting_solutions(context: SolveContext, stop: Stop) -> list[Solution]:
 
 
 def _repaired(context: SolveContext, found: Solution, seeds: list[Solution], stop: Stop) -> Solution:
-    """Work on the late jobs of the population's schedule or, while all are late, on those of the best schedule."""
+    """Work on the late jobs of `found` and then, if the `seeds` are late too, on those of the best of all."""
     instance, rng, progress = context.instance, context.rng, context.progress
     found = meet_deadlines(instance, found, rng, stop.stage(PORTFOLIO.brief_share), progress, is_brief=True)
     # These repairs see heat exactly. They cannot succeed if `rules_out_on_time` proves that some job must be late.

@@ -28,6 +28,7 @@ from pulseplan.solvers.population.conversion import integer_model
 from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.population.resources import window_power_w
 from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.worthwhile import with_worthwhile_dues
 from pulseplan.solvers.runtime.interface import Stop
 
 _MEAN_PENALTY = 20  # what a segment of mean size and weight counts while it is missing
@@ -209,11 +210,12 @@ def build_model(
     No window ends after `latest_end`, and no mode draws more than its `most_gpu_w`, if those are given. Returns None if
     `stop` came first.
     """
-    shortened_instance = copy(instance)
+    worthwhile = with_worthwhile_dues(instance)
+    shortened_instance = copy(worthwhile)
     if latest_end is not None:
         shortened_instance.problem = instance.problem._replace(segments=instance.problem.segments.copy())
-        shortened_instance.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
-    ceilings = ceilings_for_search(instance)
+        shortened_instance.problem.segments["due"] = worthwhile.problem.segments["due"].clip(max=latest_end)
+    ceilings = ceilings_for_search(worthwhile)
     if most_gpu_w is not None:  # the ceilings are for the coolest air, and these watts must be allowed in any
         most_gpu_w = most_gpu_w + ceilings.derating_w.max(axis=1)[instance.problem.modes["pool"]]
         ceilings = ceilings._replace(gpu_w=np.minimum(ceilings.gpu_w, most_gpu_w))

@@ -8,7 +8,7 @@ of each overused slot rises, and the segments there choose again, until none is 
 from pathlib import Path
 from typing import NamedTuple
 
-from pulseplan.solvers.kernels.core import draws, heap
+from pulseplan.solvers.kernels.core import draws, heap, records
 from pulseplan.solvers.kernels.core.draws import uniform
 from pulseplan.solvers.kernels.core.heap import push, replace_first
 from pulseplan.solvers.kernels.core.records import GPUS, Array, Record, record
@@ -130,4 +130,6 @@ def _update_free(search: NodeSearch, request: Record, sign: int) -> None:
             search.free[search.chosen[index], slot] -= sign * request.gpus
 
 
-choose_nodes = foreign_entry_point(_choose_nodes, [Path(__file__), Path(draws.__file__), Path(heap.__file__)])
+choose_nodes = foreign_entry_point(
+    _choose_nodes, map(Path, (__file__, draws.__file__, heap.__file__, records.__file__))
+)

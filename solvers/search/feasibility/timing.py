@@ -15,7 +15,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from pulseplan.solvers.kernels.core import draws
+from pulseplan.solvers.kernels.core import draws, records
 from pulseplan.solvers.kernels.core.draws import below, uniform
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record, record
 from pulseplan.solvers.runtime.jit import foreign_entry_point, kernel
@@ -243,4 +243,4 @@ def _next_weight(weight: float, is_conflict: bool, stream: Array) -> float:
     return 1 + (weight - 1) * _WEIGHT_DECAY + (_MOST_WEIGHT_GAIN * uniform(stream) if is_conflict else 0.0)
 
 
-sweep = foreign_entry_point(_sweep, [Path(__file__), Path(draws.__file__)])
+sweep = foreign_entry_point(_sweep, map(Path, (__file__, draws.__file__, records.__file__)))
