@@ -8,6 +8,7 @@ import pytest
 from hard_cases import SHAPES, draw
 
 import pulseplan as pp
+from pulseplan.solvers.population.crowding import crowded_ceilings_w
 from pulseplan.solvers.problem.instance import Instance, Solution
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import Stop, no_progress
@@ -123,3 +124,15 @@ def test_a_replan_meets_the_deadlines_that_its_earlier_plan_missed(loaded):
     assert pp.replay(loaded, earlier).late_jobs > 10
     schedule = StayNear(loaded, earlier, 0.01, 1, np.random.default_rng(0)).improve(Stop(iterations=8), no_progress)
     assert pp.replay(loaded, schedule).valid
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ceilings_w"), [("n[1-2]", [300, 200]), ("n[1-4]", None)], ids=["full", "half empty"]
+)
+def test_in_a_full_cluster_only_the_jobs_that_run_hot_already_may_do_so(nodes, ceilings_w):
+    # Every node but the first has 20 K to spare, which allows 200 W.
+    offsets = [0] + [40] * (1 if ceilings_w else 3)
+    campaign = plain_campaign([due("hot", 2, 2), due("easy", 1, 2)], nodes=nodes, rack={"inlet_offset_c": offsets})
+    instance = Instance(campaign)
+    found = crowded_ceilings_w(instance, solution_of(instance, ("hot", "n1", 0, 2, FAST), ("easy", "n2", 0, 2, SLOW)))
+    assert found == (ceilings_w and pytest.approx(ceilings_w))
