@@ -194,7 +194,8 @@ class FeasibilityModel:
         options["mode"], options["pool"] = modes, problem.modes["pool"][modes]
         options["gpus"] = self._gpus[modes] * problem.modes["width"][modes]
         sites = problem.pools["site"][options["pool"]]
-        options["power_row"] = np.where(np.isfinite(self._spare_w).any(axis=1)[sites], len(problem.pools) + sites, NONE)
+        is_capped = np.isfinite(self._spare_w.min(axis=1))
+        options["power_row"] = np.where(is_capped[sites], len(problem.pools) + sites, NONE)
         return options
 
     def _given_options(self) -> Array:
