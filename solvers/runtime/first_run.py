@@ -31,7 +31,12 @@ _ENTRY_POINTS = {
     ),
     "decoder": ("kernels.moves.decoder:decode",),
     "front": ("kernels.moves.power:add_power",),
-    "anneal": ("kernels.moves.loading:load", "kernels.moves.reinsertion:improve"),
+    "anneal": (
+        "kernels.moves.loading:load",
+        "kernels.moves.reinsertion:improve",
+        "search.feasibility.timing:sweep",
+        "search.feasibility.nodes:choose_nodes",
+    ),
     "packing": (
         "kernels.packing.offspring:improve",
         "kernels.packing.offspring:evaluate",
