@@ -16,6 +16,7 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.levers.usage import Lever, refuse_unsupported
 from pulseplan.models.replay import replay
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.pipeline.late_plans import needs_own_bound
 from pulseplan.planning import ctrl_c_stops, plan
 from pulseplan.result import Result
 from pulseplan.solvers.bounds.certificate import DEFAULT_GAP
@@ -108,12 +109,12 @@ class Model:
             start_s = max(_START_SHARE * stop.remaining_s, 0.1) if stop.remaining_s < math.inf else None
             start = plan(self.campaign, "aco", time_limit=start_s, iterations=iterations, seed=seed, gap=gap)
             # More constraints cannot lower the least value, so the plain campaign's bound holds for them.
-            known_bound = -math.inf if additions.changes_objective or start.lower_bound is None else start.lower_bound
+            known_bound = None if additions.changes_objective else start.on_time_bound
             reserves, _ = find_reserves(self._public.campaign, compile_here=not stop.interrupted)
             request = SolveRequest(
                 campaign=with_reserves(self._public.campaign, reserves),
                 start=start.schedule if start.valid else None,
-                lower_bound=known_bound,
+                lower_bound=-math.inf if known_bound is None else known_bound,
                 gap=gap,
                 time_limit_s=stop.remaining_s,
                 iterations=iterations,
@@ -126,9 +127,12 @@ class Model:
         bound = incumbent.certificate.lower_bound
         self.objective_bound = additions.sense * bound if math.isfinite(bound) else None
         self._load_values(additions, incumbent)
+        result = self._result(start, incumbent)
+        on_time_bound = start.on_time_bound if additions.changes_objective else self.objective_bound
         return replace(
-            self._result(start, incumbent),
-            lower_bound=start.lower_bound if additions.changes_objective else self.objective_bound,
+            result,
+            lower_bound=_bound_of_late_plan(result, start) if needs_own_bound(result.replay) else on_time_bound,
+            on_time_bound=on_time_bound,
             runtime_s=clock.now_s() - began_s,
             interrupted=stop.interrupted,
         )
@@ -205,6 +209,11 @@ def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False
     destination = Destination(Path(path).parent, "plan --write-model", campaign.files, overwrite)
     destination.check([Path(path).name])
     destination.write({Path(path).name: model_text(_public_model(campaign), file_format)})
+
+
+def _bound_of_late_plan(result: Result, start: Result) -> float | None:
+    """Return the start's bound if it holds for a late result. The search bounds only plans that are on time."""
+    return start.lower_bound if start.valid and result.replay.lateness <= start.replay.lateness else None
 
 
 def _public_model(campaign: Campaign) -> PublicModel:

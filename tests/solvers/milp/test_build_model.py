@@ -110,6 +110,13 @@ def test_it_matches_enumeration_where_jobs_must_be_late(seed):
     assert (result.late_jobs, result.replay.total_lateness_s, result.value) == pytest.approx(min(ranks))
 
 
+def test_a_plan_that_its_constraints_make_late_does_not_get_the_bound_of_those_on_time():
+    # On time, all three jobs would run in the first slot, for 2.7. With one licence they run in a row, for 1.8.
+    result = with_licences(three_jobs(deadline_s=HOUR_S), 1).solve(iterations=20)
+    assert (result.late_jobs, result.value) == (2, pytest.approx(1.8))
+    assert (result.lower_bound, result.gap) == (None, None)
+
+
 @pytest.mark.parametrize(("count", "settings"), [(0, {}), (1, {"deadline_s": 2 * HOUR_S, "deadlines": "hard"})])
 def test_an_infeasible_model_gives_no_schedule_and_says_why(count, settings):
     model = with_licences(three_jobs(**settings), count)
