@@ -74,9 +74,9 @@ PORTFOLIO = PortfolioParams()
 
 
 def auto(context: PlanContext, stop: Stop) -> None:
-    """The solver `auto`. It searches the levers' settings, and ends with their MILP if the campaign is small."""
+    """The solver `auto`. It searches the levers' settings, and ends with the full MILP if the campaign is small."""
     incumbent, campaign = context.incumbent, context.incumbent.campaign
-    # `is_worth_proving` says whether the levers' MILP is small enough for HiGHS to be likely to finish.
+    # `is_worth_proving` says whether the full MILP is small enough for HiGHS to be likely to finish.
     ends_exactly = not campaign.is_plain and is_worth_proving(campaign, stop)
     # This runs `_best_method` at each setting of the levers that is worth a try. A plain campaign has only one.
     search_settings(_best_method, context, stop.stage(PORTFOLIO.share_before_lever_milp) if ends_exactly else stop)

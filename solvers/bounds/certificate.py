@@ -27,9 +27,4 @@ class Certificate:
 
     def is_met_by(self, value: float) -> bool:
         """Return whether a valid schedule with this value and no late job is within the relative gap of the bound."""
-        return is_within_gap(value, self.lower_bound, self.gap)
-
-
-def is_within_gap(value: float, lower_bound: float, gap: float) -> bool:
-    """Return whether `value` is within the relative `gap` of `lower_bound`."""
-    return value - lower_bound <= gap * abs(value)
+        return value - self.lower_bound <= self.gap * abs(value)

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.bounds.certificate import Certificate, is_within_gap
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.exact.protocol import Improvement, Reporter, SolveRequest
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.evaluated import Evaluated
@@ -44,10 +44,6 @@ class ExactIncumbent(Incumbent):
     def is_over(self) -> bool:
         """Whether time is up or the requested gap is closed."""
         return self.stop() or self.is_gap_closed
-
-    def is_within(self, gap: float) -> bool:
-        """Whether the best schedule is on time and within this relative gap of the lower bound."""
-        return self.on_time_value < math.inf and is_within_gap(self.on_time_value, self.lower_bound, gap)
 
     def check(self, schedule: Schedule, *, wins_ties: bool = False) -> Evaluated:
         """Replay a schedule and return its evaluation. It is kept and sent if it is valid and the best so far."""
