@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pulseplan.cli.options import AsJson, CampaignFile, Overwrite
+from pulseplan.cli.options import AsJson, CampaignFile, Overwrite, in_panel
 from pulseplan.cli.terminal import interruptible, progress_line, say
 
 if TYPE_CHECKING:
@@ -21,10 +21,6 @@ _LEGEND = (
 )
 
 
-def _option(panel: str | None, metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
-
-
 def backtest(
     campaign_file: CampaignFile,
     history_file: Annotated[
@@ -32,29 +28,29 @@ def backtest(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report, the summary and the tables.")],
     max_delay: Annotated[str, typer.Option(metavar="TIME", help="How much later than it did a job may end.")] = "12h",
-    app: Annotated[str | None, _option(None, "NAME", "The app of all jobs. Default: the only one, or mixed.")] = None,
+    app: Annotated[str | None, in_panel(None, "NAME", "The app of all jobs. Default: the only one, or mixed.")] = None,
     from_submission: Annotated[
         bool, typer.Option("--from-submission", help="Jobs arrive when submitted, not when they really started.")
     ] = False,
     iterations: Annotated[
-        int | None, _option(None, "N", "Hindsight's budget. With a seed, it always gives the same figures.")
+        int | None, in_panel(None, "N", "Hindsight's budget. With a seed, it always gives the same figures.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of hindsight, and of which users opt in.")] = 0,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
-    sweep_delay: Annotated[str | None, _option(_SWEEP, "TIME,...", "Allowed delays, such as 1h,4h,24h.")] = None,
+    sweep_delay: Annotated[str | None, in_panel(_SWEEP, "TIME,...", "Allowed delays, such as 1h,4h,24h.")] = None,
     sweep_opt_in: Annotated[
-        str | None, _option(_SWEEP, "SHARE,...", "Shares of the users who opt in, such as 25%,50%.")
+        str | None, in_panel(_SWEEP, "SHARE,...", "Shares of the users who opt in, such as 25%,50%.")
     ] = None,
     format: Annotated[
-        str | None, _option(_READ, "NAME", "swf, sacct, sacct-json, pbs, batsim, alibaba or table. Default: detected.")
+        str | None, in_panel(_READ, "NAME", "swf, sacct, sacct-json, pbs, batsim, alibaba or table. Default: detected.")
     ] = None,
     columns: Annotated[
-        str | None, _option(_READ, "A,B,...", "The columns of a file that has no header, in order.")
+        str | None, in_panel(_READ, "A,B,...", "The columns of a file that has no header, in order.")
     ] = None,
     map: Annotated[
         list[str] | None,
-        _option(
+        in_panel(
             _READ,
             "FIELD=COLUMN",
             "As for `import jobs`. Also metered energy, power or power_per_node, with a unit: energy=Used:kWh. "
@@ -62,10 +58,10 @@ def backtest(
         ),
     ] = None,
     timezone: Annotated[
-        str | None, _option(_READ, "ZONE", "The zone of times without an offset. Default: the campaign's.")
+        str | None, in_panel(_READ, "ZONE", "The zone of times without an offset. Default: the campaign's.")
     ] = None,
     processors_per_node: Annotated[
-        int | None, _option(_READ, "N", "If it counts no GPUs: the processors that make one node. Default: one a GPU.")
+        int | None, in_panel(_READ, "N", "If it counts no GPUs: the processors that make one node. Default: one a GPU.")
     ] = None,
 ) -> None:
     """Work out what planning would have saved on the jobs that really ran, and how it would have delayed them.

@@ -8,17 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pulseplan.cli.options import Overwrite
+from pulseplan.cli.options import Overwrite, in_panel
 from pulseplan.cli.terminal import say
 
 if TYPE_CHECKING:
     from pulseplan.data.traces import ImportedJobs
 
 _READ, _KEEP, _SHAPE = "Reading the trace", "Which jobs to keep", "Sizes, apps and deadlines"  # panels of the help
-
-
-def _option(panel: str, metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
 
 def import_jobs(
@@ -35,16 +31,16 @@ def import_jobs(
     overwrite: Overwrite = False,
     format: Annotated[
         str | None,
-        _option(
+        in_panel(
             _READ, "NAME", "swf, sacct, sacct-json, pbs, batsim, alibaba, table, script or queue. Default: detected."
         ),
     ] = None,
     columns: Annotated[
-        str | None, _option(_READ, "A,B,...", "The columns of a file that has no header, in order.")
+        str | None, in_panel(_READ, "A,B,...", "The columns of a file that has no header, in order.")
     ] = None,
     map: Annotated[
         list[str] | None,
-        _option(
+        in_panel(
             _READ,
             "FIELD=COLUMN",
             "The column that holds id, submit, start, end, runtime, time_limit, deadline, processors, nodes, gpus, "
@@ -52,17 +48,17 @@ def import_jobs(
         ),
     ] = None,
     timezone: Annotated[
-        str | None, _option(_READ, "ZONE", "The zone of times without an offset, such as Europe/Oslo. Default: UTC.")
+        str | None, in_panel(_READ, "ZONE", "The zone of times without an offset, such as Europe/Oslo. Default: UTC.")
     ] = None,
     since: Annotated[
         str | None,
-        _option(_KEEP, "WHEN", "Submitted at or after this date, or this long (30d) after the trace's first job."),
+        in_panel(_KEEP, "WHEN", "Submitted at or after this date, or this long (30d) after the trace's first job."),
     ] = None,
-    until: Annotated[str | None, _option(_KEEP, "WHEN", "Submitted before this; written as for --since.")] = None,
-    first: Annotated[int | None, _option(_KEEP, "N", "Only the N earliest of the jobs that pass the rest.")] = None,
+    until: Annotated[str | None, in_panel(_KEEP, "WHEN", "Submitted before this; written as for --since.")] = None,
+    first: Annotated[int | None, in_panel(_KEEP, "N", "Only the N earliest of the jobs that pass the rest.")] = None,
     user: Annotated[
         str | None,
-        _option(_KEEP, "NAME,...", "Only the jobs of these users. For scripts with --history: who will submit them."),
+        in_panel(_KEEP, "NAME,...", "Only the jobs of these users. For scripts with --history: who will submit them."),
     ] = None,
     held: Annotated[
         bool,
@@ -73,29 +69,29 @@ def import_jobs(
     gpu_only: Annotated[
         bool, typer.Option("--gpu-only", help="Only jobs for which the trace records GPUs.", rich_help_panel=_KEEP)
     ] = False,
-    min_runtime: Annotated[str | None, _option(_KEEP, "TIME", "The shortest run time, such as 60 or 10m.")] = None,
-    max_runtime: Annotated[str | None, _option(_KEEP, "TIME", "The longest run time, such as 12h or 2d.")] = None,
-    max_nodes: Annotated[int | None, _option(_KEEP, "N", "The most nodes that a job may take.")] = None,
+    min_runtime: Annotated[str | None, in_panel(_KEEP, "TIME", "The shortest run time, such as 60 or 10m.")] = None,
+    max_runtime: Annotated[str | None, in_panel(_KEEP, "TIME", "The longest run time, such as 12h or 2d.")] = None,
+    max_nodes: Annotated[int | None, in_panel(_KEEP, "N", "The most nodes that a job may take.")] = None,
     gpus_per_node: Annotated[
-        int | None, _option(_SHAPE, "N", "The GPUs in a node of the cluster to plan for. Default: 4.")
+        int | None, in_panel(_SHAPE, "N", "The GPUs in a node of the cluster to plan for. Default: 4.")
     ] = None,
     processors_per_node: Annotated[
         int | None,
-        _option(_SHAPE, "N", "For jobs without GPUs: the processors that make one node. Default: one for each GPU."),
+        in_panel(_SHAPE, "N", "For jobs without GPUs: the processors that make one node. Default: one for each GPU."),
     ] = None,
     app: Annotated[
         str | None,
-        _option(_SHAPE, "NAME", "One app, or a mix drawn for each user: compute=2,mixed=1,memory=1. Default: mixed."),
+        in_panel(_SHAPE, "NAME", "One app, or a mix drawn for each user: compute=2,mixed=1,memory=1. Default: mixed."),
     ] = None,
-    app_column: Annotated[str | None, _option(_SHAPE, "COLUMN", "Take each job's app from this column.")] = None,
-    seed: Annotated[int, _option(_SHAPE, "N", "The seed of the mix of apps. Default: 0.")] = 0,
-    slack: Annotated[float | None, _option(_SHAPE, "F", "Deadlines at the release plus F times the run time.")] = None,
+    app_column: Annotated[str | None, in_panel(_SHAPE, "COLUMN", "Take each job's app from this column.")] = None,
+    seed: Annotated[int, in_panel(_SHAPE, "N", "The seed of the mix of apps. Default: 0.")] = 0,
+    slack: Annotated[float | None, in_panel(_SHAPE, "F", "Deadlines at the release plus F times the run time.")] = None,
     deadline: Annotated[
-        str | None, _option(_SHAPE, "WHEN", "One deadline for all: a date, or a time (14d) after release 0.")
+        str | None, in_panel(_SHAPE, "WHEN", "One deadline for all: a date, or a time (14d) after release 0.")
     ] = None,
     history: Annotated[
         Path | None,
-        _option(
+        in_panel(
             _SHAPE,
             "FILE",
             "A trace from which to predict the run times of scripts or queued jobs. Their time limits stay. "

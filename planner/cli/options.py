@@ -1,7 +1,7 @@
 """Arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -53,6 +53,11 @@ LogColumns = Annotated[
 LogMap = Annotated[
     list[str] | None, typer.Option("--map", metavar="FIELD=COLUMN", help="Which column holds a field. Repeatable.")
 ]
+
+
+def in_panel(panel: str | None, metavar: str, help: str) -> Any:
+    """Make an option in a panel of the help, or with None among the main ones. Its `help` tells the default."""
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
 
 def pairs(items: list[str] | None, flag: str, *, allow_empty: bool = False) -> dict[str, str]:

@@ -20,7 +20,7 @@ from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.research.specs import Campaigns, SolverSpecs, named_campaigns, named_solvers, within_evaluations
-from pulseplan.research.trials import COLUMNS, OPTIONAL_FIGURES, Row, Trial, digest, run_trial
+from pulseplan.research.trials import COLUMNS, Row, Trial, digest, run_trial
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.search.options import Options
@@ -28,8 +28,8 @@ from pulseplan.solvers.search.options import Options
 TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run
 _MOST_SEEDS = 10_000
-# The columns that hold floats.
-_FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *OPTIONAL_FIGURES)
+_NOT_FLOATS = ("campaign", "solver", "seed", "valid", "objective", "error", "history")
+_FIGURES = tuple(name for name in COLUMNS if name not in _NOT_FLOATS)
 
 
 def compare(
@@ -139,7 +139,7 @@ def _trial_paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out
 def _read_saved_row(path: Path) -> Row | None:
     """Read a saved run. Returns None if it is missing or damaged, so that it is made again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        content = dict.fromkeys(OPTIONAL_FIGURES) | json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
         if content["format"] == _FORMAT:
             return {name: content[name] for name in COLUMNS} | {"history": list(map(tuple, content["history"]))}
     return None

@@ -29,13 +29,10 @@ from pulseplan.solvers.runtime.interface import Progress, Solver
 Row = dict[str, Any]
 Improvement = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
 
-WAITS = ("mean_wait_s", "max_wait_s")
-# The figures that a saved run need not have, since runs are resumed from folders that earlier versions wrote.
-OPTIONAL_FIGURES = (*WAITS, *RANKING_COLUMNS, "total_lateness_s", "cpu_time_s")
 COLUMNS = (
     *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
-    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", *WAITS, "history", *RANKING_COLUMNS),
-    *("total_lateness_s", "cpu_time_s"),
+    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", "mean_wait_s", "max_wait_s", "history"),
+    *(*RANKING_COLUMNS, "total_lateness_s", "cpu_time_s"),
 )
 _PATH_FIELDS = ("folder", "files")  # left out of a digest
 _LEAST_GAIN = 1e-9  # of the value; less is rounding

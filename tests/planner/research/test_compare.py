@@ -103,13 +103,14 @@ def test_a_policy_that_was_trained_again_into_the_same_file_runs_afresh(tmp_path
     assert values[1] == pp.plan(campaign, "rl", weights=path).value != values[0]
 
 
-def test_a_saved_run_without_waits_is_not_made_again(tmp_path):
+def test_a_saved_run_that_lacks_figures_is_made_again(tmp_path):
     first = pp.compare(crowded_campaign(10), "easy", out=tmp_path)
     [path] = (tmp_path / "runs").iterdir()
     saved = json.loads(path.read_text())
     path.write_text(json.dumps({key: saved[key] for key in saved if not re.search("wait|lateness|cpu", key)}))
     again = pp.compare(crowded_campaign(10), "easy", out=tmp_path)
-    assert (again["runtime_s"][0], again["mean_wait_s"].isna().all()) == (first["runtime_s"][0], True)
+    assert again["mean_wait_s"].tolist() == first["mean_wait_s"].tolist()
+    assert json.loads(path.read_text()).keys() == saved.keys()
 
 
 def test_a_budget_of_evaluations_counts_decoded_genomes(monkeypatch):
