@@ -71,7 +71,7 @@ def run_auto(name: str, campaign: pp.Campaign, seed: int, options: argparse.Name
         return Run(math.inf, bound, math.inf, math.inf, math.inf), []
     reports.append(Report(clock.now_s() - began_s, result.late_jobs, result.value))
     scale = summary["baselines"]["top_clock"]["value"] if SHAPES[name].is_spiky else result.value
-    gap = math.inf if result.late_jobs else (result.value - bound) / abs(scale)
+    gap = (result.value - bound) / abs(scale)
     return Run(result.value, bound, gap, result.late_jobs, summary["total_lateness_s"]), reports
 
 

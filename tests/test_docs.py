@@ -126,11 +126,12 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_example("demo")
     names = {}
-    for heading in ("Planning", "Your own solver"):  # the page's comparison has its own test
+    for heading in ("Planning", "Your own solver", "Your own constraints"):  # the comparison has its own test
         [block] = blocks("docs/python.md", "python", heading)
         exec(block, names)
     assert names["best"].value <= names["quick"].value
     assert "horizon" in {violation.rule for violation in names["result"].replay.violations}
+    assert names["limited"].valid
 
 
 def test_the_model_page_replays_a_schedule_file(tmp_path, monkeypatch, capsys):
