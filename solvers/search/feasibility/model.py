@@ -231,8 +231,8 @@ class FeasibilityModel:
         repeats = np.append(False, is_allowed[:-1] & (effects[1:] == effects[:-1]).all(axis=1))
         options, owners = options[is_allowed & ~repeats], owners[is_allowed & ~repeats]
         # Without a cap, a slow option has nothing but its lower value over the next faster one that any node can stand.
-        is_needless = np.append((np.diff(options["mode"]) == 0) & (options["heat"][1:] == 0), False)
-        is_needless &= (options["power_row"] == NONE) & (not spares_value)
+        is_needless = (options["power_row"] == NONE) & (not spares_value)
+        is_needless &= (np.diff(options["mode"], append=NONE) == 0) & (np.roll(options["heat"], -1) == 0)
         return options[~is_needless], owners[~is_needless]
 
     def _is_cool_enough(self, options: Array, segments: Array) -> Array:
