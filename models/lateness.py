@@ -69,7 +69,7 @@ class Lateness:
 
     @property
     def outranks_value(self) -> bool:
-        """Whether a job is late, and that ranks before the value. The lower bound then says nothing of the schedule."""
+        """Whether a job is late, and that ranks before the value. The schedule then needs a lower bound of its own."""
         return self.late_jobs > 0 and not self.is_priced
 
     def to_dict(self) -> dict[str, float]:

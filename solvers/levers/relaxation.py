@@ -2,8 +2,8 @@
 
 The usual bound gives each job one window. A job that checkpoints can be *cut* into segments that run one after another,
 and a *divisible* job can be *split* into parts that run at different sites, each on a share of its data. Such a job has
-no single window, and is treated as a *fluid* instead: it may stop and resume at will, on a cluster that it has to
-itself. That only adds to its choices, so its least value as a fluid is a lower bound.
+no single window, and is treated as a *fluid* instead: it may stop and resume at will. That only adds to its
+choices, so the least value of such jobs as fluids is a lower bound.
 
 A campaign is *monotone* if a job only ever adds power and heat. Leaving a job out then breaks no limit for the others.
 
@@ -25,14 +25,18 @@ from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import JOULES_PER_KWH, tariff_of, weighted_price
+from pulseplan.solvers.bounds.ageing import least_wear
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.conditions import initial_dies_c, is_monotone, warmest_supply_c
+from pulseplan.solvers.bounds.cuts.lateness import Allowance
+from pulseplan.solvers.bounds.late_jobs import bound_value_within
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.fluid import Fluid
+from pulseplan.solvers.levers.fluid_competition import least_value_together
 from pulseplan.solvers.levers.lateness import with_lateness_charged
 from pulseplan.solvers.levers.lowering import Lowered, with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
@@ -41,7 +45,7 @@ from pulseplan.solvers.levers.reserving import with_reserves
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 
-_TIME_SHARE = 0.1  # of the time left, for bounding the fluid jobs, and again for the programme that splits jobs
+_TIME_SHARE = 0.1  # of the time left, for each bound on the fluid jobs, and for the programme that splits jobs
 _NO_LIMIT_C = 1e6  # a die limit that nothing reaches
 
 
@@ -106,20 +110,25 @@ class RelaxedCampaign:
         return Instance(replace(campaign, jobs=jobs, cluster=replace(campaign.cluster, sites=sites)))
 
     def raise_bound(
-        self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
+        self,
+        certificate: Certificate,
+        threads: int,
+        stop: Stop,
+        progress: ProgressCallback,
+        allowance: Allowance | None = None,
     ) -> DualPrices | None:
         """Raise `certificate` to the weighted sum of lower bounds on the objective's terms.
 
-        Returns the bound's dual prices if they are those of the campaign itself, which is so for a plain one.
+        The bound holds for the valid schedules without late jobs, or else for those within the `allowance` of lateness.
+        Returns its dual prices if they are those of the campaign itself, which is so for a plain one without that.
         """
         if self._is_plain and self.instance:
-            quick_bound(self.instance, certificate)
-            return lagrangian_bound(self.instance, certificate, threads, stop, progress)
+            return _bound_windows(self.instance, certificate, threads, stop, progress, allowance)
         original = self._original
         weights = self._original.objective_weights
         bound = 0.0
         if np.any(self._prices) or original.lateness_price:
-            bound += self._tariff_bound(certificate, threads, stop, progress)
+            bound += self._tariff_bound(certificate, threads, stop, progress, allowance)
         if weights.makespan_s:
             bound += weights.makespan_s * self._makespan_bound_s(stop)
         if weights.completion_s:
@@ -128,6 +137,8 @@ class RelaxedCampaign:
             bound += weights.peak_temperature_c * (initial_dies_c(original).max() - TOLERANCE)
         if self._is_monotone:  # then the peak is at least the idle power
             bound += weights.peak_power_kw * original.cluster.nodes.idle_w.sum() / 1000
+        if self._is_monotone and weights.wear:
+            bound += weights.wear * least_wear(self._campaign)
         certificate.raise_to(float(bound))
         return None
 
@@ -188,9 +199,18 @@ class RelaxedCampaign:
         cop = Signal(times_s, np.divide(1, cooling, out=np.full(len(cooling), np.inf), where=cooling > 0))
         return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
 
-    def _tariff_bound(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
+    def _tariff_bound(
+        self,
+        certificate: Certificate,
+        threads: int,
+        stop: Stop,
+        progress: ProgressCallback,
+        allowance: Allowance | None,
+    ) -> float:
         """Return a lower bound on the energy, cost, carbon and lateness terms together."""
         original = self._original
+        if allowance:  # any fluid job may be among the late ones
+            original = replace(original, jobs=replace(original.jobs, deadline_s=np.full(len(original.jobs), np.inf)))
         tariff = tariff_of(self._campaign)
         window_bound = Certificate()
         # `splits_hosts` charges a job that shares a node for its share of the host's power. That is valid only if all
@@ -203,11 +223,11 @@ class RelaxedCampaign:
             if may_skip and stage():
                 break
             value += fluid.least_value(job)
+        value = max(value, least_value_together(original, fluid, self.fluid_jobs, stop.stage(_TIME_SHARE)))
         value += self._least_lateness_cost(self.fluid_jobs)  # the window bound has that of the other jobs
         if self.instance:
-            # Both calls raise the bound in `window_bound`. `rules_out_on_time` is a proof that some job must be late.
-            quick_bound(self.instance, window_bound)
-            lagrangian_bound(self.instance, window_bound, threads, stop, progress)
+            _bound_windows(self.instance, window_bound, threads, stop, progress, allowance)
+            # `rules_out_on_time` is a proof that some job must be late.
             certificate.rules_out_on_time |= window_bound.rules_out_on_time
             value += window_bound.lower_bound
         # The plant can save too: by cooling the empty cluster more cheaply, and by running fans at negative prices.
@@ -267,3 +287,19 @@ class RelaxedCampaign:
             if optimum:
                 bounds_s.append(optimum.finish_s)
         return float(max(bounds_s))
+
+
+def _bound_windows(
+    instance: Instance,
+    certificate: Certificate,
+    threads: int,
+    stop: Stop,
+    progress: ProgressCallback,
+    allowance: Allowance | None,
+) -> DualPrices | None:
+    """Raise `certificate` to the bounds that give each job one window. Returns any dual prices for on-time plans."""
+    quick_bound(instance, certificate)
+    if allowance is None:
+        return lagrangian_bound(instance, certificate, threads, stop, progress)
+    bound_value_within(instance, allowance, certificate, threads, stop)
+    return None

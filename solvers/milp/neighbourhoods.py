@@ -1,0 +1,148 @@
+"""Drawing a *neighbourhood* of a plan: a few jobs around one *seed* job, each with the times, nodes and clocks to try.
+
+A *segment* is one unbroken run of a job, and a *mode* is a pool of nodes and a width. A *span* is a job's earliest slot
+and latest finish.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import Mode
+from pulseplan.models.replay.segments import Segment, segments_of
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
+from pulseplan.solvers.milp.params import MODEL, NEIGHBOURHOOD
+from pulseplan.solvers.milp.scope import Scope, Span, slots_between
+
+
+class Neighbourhoods:
+    """The neighbourhoods of an incumbent's present plan.
+
+    Attributes:
+        plan: That plan.
+        segments: The plan's segments, by job.
+    """
+
+    def __init__(self, incumbent: MilpIncumbent) -> None:
+        campaign, plan = incumbent.campaign, incumbent.plan
+        self._campaign, self.plan, self._rng = campaign, plan, incumbent.rng
+        self._is_extended, self._at_fault = incumbent.is_extended, incumbent.jobs_at_fault()
+        self.segments: dict[int, list[Segment]] = defaultdict(list)
+        self._free_gpus = np.tile(campaign.cluster.nodes.gpus, (campaign.slots, 1))  # [slot, node]
+        for segment in segments_of(campaign, plan.schedule):
+            self.segments[segment.job].append(segment)
+            self._add_gpus(segment, -1)
+        for node, downtimes in campaign.down_slots.items():
+            for first, end in downtimes:
+                self._free_gpus[first:end, node] = -1
+        times_s = plan.replay.jobs[["start_s", "finish_s"]].to_numpy().tolist()
+        self._slots = [slots_between(campaign, start_s, finish_s) for start_s, finish_s in times_s]
+        self._firsts, self._ends = np.array([(own.start, own.stop) for own in self._slots]).T
+        self._children: list[list[int]] = [[] for _ in campaign.jobs.ids]
+        for child, parents in enumerate(campaign.jobs.after):
+            for parent in parents:
+                self._children[parent].append(child)
+
+    def draw(self, *, may_be_late: bool) -> Scope:
+        """Draw a neighbourhood, often around a job at fault, such as a late one. It shrinks until its model is small.
+
+        An on-time job stays so, unless `may_be_late` or lateness has a price.
+        """
+        rng, seed = self._rng, self._seed()
+        reach = math.ceil(rng.uniform(2, NEIGHBOURHOOD.least_reach_slots + 2 * len(self._slots[seed])))
+        jobs = self._around(seed, self._span(seed, [], reach, may_be_late=may_be_late))
+        clocks_mhz = {job: self._clocks_mhz(job) for job in jobs}
+        while True:
+            spans = {job: self._span(job, jobs, reach, may_be_late=may_be_late) for job in jobs}
+            node_sets = self._node_sets(spans)
+            if self._cells(spans, node_sets, clocks_mhz) <= NEIGHBOURHOOD.most_cells or (len(jobs) == 1 and reach == 1):
+                break
+            jobs, reach = jobs[: max(len(jobs) - 1, 1)], max(reach // 2, 1)
+        # The limits are also kept for as long as a sink remembers the freed jobs.
+        margin = math.ceil(MODEL.settled_taus * self._campaign.cluster.nodes.tau_s.max() / self._campaign.slot_s)
+        end = min(max(span.slots.stop for span in spans.values()) + margin, self._campaign.slots)
+        slots = range(min(span.first for span in spans.values()), end)
+        return Scope(spans, slots, self.plan, node_sets, clocks_mhz, is_reduced=not self._is_extended)
+
+    def _seed(self) -> int:
+        """Draw the job at the centre: one at fault, the last to finish, or any."""
+        rng = self._rng
+        if self._at_fault and rng.random() < NEIGHBOURHOOD.focus_chance:
+            return int(rng.choice(self._at_fault))
+        if self._campaign.objective_weights.makespan_s and rng.random() < NEIGHBOURHOOD.last_seed_chance:
+            return int(self.plan.replay.jobs["finish_s"].argmax())
+        return int(rng.integers(len(self._slots)))
+
+    def _around(self, seed: int, span: Span) -> list[int]:
+        """Return the seed, perhaps a parent or a child, and some jobs that run at a time to which it could move."""
+        rng, length = self._rng, len(self._slots[seed])
+        first = rng.integers(span.first, max(span.slots.stop - length, span.first) + 1)
+        others = rng.permutation(np.flatnonzero((self._firsts <= first + length) & (self._ends >= first))).tolist()
+        relatives = rng.permutation([*self._campaign.jobs.after[seed], *self._children[seed]]).tolist()
+        return list(dict.fromkeys([seed, *relatives[:1], *others]))[: 1 + rng.integers(NEIGHBOURHOOD.most_jobs)]
+
+    def _span(self, job: int, freed: list[int], reach: int, *, may_be_late: bool) -> Span:
+        """Return the job's slots widened by `reach`, within its own limits and its fixed parents and children."""
+        campaign, now = self._campaign, self._slots[job]
+        parents = [self._slots[parent].stop for parent in campaign.jobs.after[job] if parent not in freed]
+        children = [self._slots[child].start for child in self._children[job] if child not in freed]
+        finish_by: float = min([now.stop + reach, campaign.slots, *children])
+        is_late = self.plan.replay.jobs["lateness_s"].iat[job] > 0
+        if campaign.deadlines == "hard" or not (may_be_late or is_late or campaign.lateness_price):
+            finish_by = min(finish_by, (campaign.jobs.deadline_s.item(job) + TOLERANCE) / campaign.slot_s)
+        if campaign.objective == "makespan" and self.plan.is_on_time and not self._is_extended:
+            finish_by = min(finish_by, (self.plan.replay.value + TOLERANCE) / campaign.slot_s)
+        return Span(max(now.start - reach, campaign.release_slots.item(job), *parents), finish_by)
+
+    def _clocks_mhz(self, job: int) -> list[float]:
+        """Return the clocks that a freed job may take: those that it has, the next to those, and one at random."""
+        clocks_mhz = np.array(self._campaign.clocks_mhz)
+        used_mhz = [pulse.clock_mhz for segment in self.segments[job] for pulse in segment.pulses]
+        used = np.abs(clocks_mhz[:, None] - used_mhz).argmin(axis=0)
+        levels = np.concatenate([used - 1, used, used + 1, self._rng.integers(len(clocks_mhz), size=1)])
+        return sorted(set(clocks_mhz[levels.clip(0, len(clocks_mhz) - 1)].tolist()))
+
+    def _node_sets(self, spans: dict[int, Span]) -> dict[int, list[tuple[int, ...]]]:
+        """Return the sets of nodes that each freed job may take: those that it has, and a few in each of its modes."""
+        freed_segments = [segment for job in spans for segment in self.segments[job]]
+        for segment in freed_segments:
+            self._add_gpus(segment, 1)
+        node_sets = {}
+        for job, span in spans.items():
+            own = [tuple(sorted(segment.nodes)) for segment in self.segments[job]]
+            modes = self._campaign.modes[job] * NEIGHBOURHOOD.new_node_sets
+            node_sets[job] = list(dict.fromkeys([*own, *(self._free_nodes(job, mode, span) for mode in modes)]))
+        for segment in freed_segments:
+            self._add_gpus(segment, -1)
+        return node_sets
+
+    def _free_nodes(self, job: int, mode: Mode, span: Span) -> tuple[int, ...]:
+        """Draw nodes that the fixed jobs leave free for the whole job somewhere in its span, or as nearly as can be."""
+        campaign, rng = self._campaign, self._rng
+        members = rng.permutation(list(campaign.cluster.pools.values())[mode.pool])
+        length = min(math.ceil(mode.runtime_s / rng.choice(mode.points.speed) / campaign.slot_s), len(span.slots))
+        is_taken = self._free_gpus[span.slots.start : span.slots.stop, members] < campaign.jobs.gpus_per_node[job]
+        taken_before = np.vstack([np.zeros(len(members)), is_taken.cumsum(axis=0)])
+        clashes = taken_before[length:] - taken_before[:-length]  # [start, node]: the slots in which it is taken
+        best = np.argsort(clashes, axis=1, kind="stable")[:, : mode.width]
+        by_start = np.take_along_axis(clashes, best, axis=1).sum(axis=1)
+        return tuple(sorted(members[best[rng.choice(np.flatnonzero(by_start == by_start.min()))]].tolist()))
+
+    def _cells(
+        self, spans: dict[int, Span], node_sets: dict[int, list[tuple[int, ...]]], clocks_mhz: dict[int, list[float]]
+    ) -> int:
+        """Estimate the size of a model: a cell for each job, set of nodes, slot and clock.
+
+        The limits on heat take about as much as one more cell for each node and slot.
+        """
+        nodes = {node for own in node_sets.values() for node_set in own for node in node_set}
+        heat_cells = len(nodes) * max(len(span.slots) for span in spans.values())
+        return heat_cells + sum(
+            len(span.slots) * len(node_sets[job]) * len(clocks_mhz[job]) for job, span in spans.items()
+        )
+
+    def _add_gpus(self, segment: Segment, sign: int) -> None:
+        slots = slots_between(self._campaign, segment.start_s, segment.finish_s)
+        self._free_gpus[np.ix_(slots, segment.nodes)] += sign * self._campaign.jobs.gpus_per_node[segment.job]
