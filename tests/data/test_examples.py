@@ -56,10 +56,13 @@ def test_heat_and_the_evening_cap_bind_at_the_top_clock(cosmology):
 
 @pytest.mark.usefixtures("_compiled")
 def test_the_temperature_limit_shapes_the_plan(cosmology):
-    plan, blind = (pp.plan(each, iterations=5, threads=1) for each in (cosmology, pp.vary(cosmology, limit_c=200)))
+    unlimited = pp.vary(cosmology, limit_c=200)
+    plan, blind = (pp.plan(each, iterations=5, threads=1) for each in (cosmology, unlimited))
     assert (plan.valid, plan.late_jobs) == (True, 0)
     assert 75 < plan.replay.peak_temperature_c <= 80
-    assert pp.replay(cosmology, blind.schedule).peak_temperature_c > 90
+    # How hot the blind plan gets depends on which of the equally cheap nodes its search happens to take.
+    assert {each.rule for each in pp.replay(cosmology, blind.schedule).violations} == {"die_temperature"}
+    assert pp.plan(unlimited, "easy").replay.peak_temperature_c > 90
 
 
 def test_figures_quoted_in_the_template_are_the_profiles(tmp_path):

@@ -79,7 +79,7 @@ def test_every_command_takes_it(kind, run, tmp_path, monkeypatch):
         succeeds("plan", "in", "--out", "again", "--solver", "ga", "--no-seeding", *going_on, *BRIEF)
         assert summary_in("again")["value"] <= plan["value"]
     for feature in ("milp", "rl", "--write-model"):
-        options = ("--solver", "easy", feature, "model.lp") if feature == "--write-model" else ("--solver", feature)
+        options = ("--solver", "local", feature, "model.lp") if feature == "--write-model" else ("--solver", feature)
         command = ("plan", "in", "--out", "other", *options, *BRIEF)
         if not is_refused(feature, *command):
             succeeds(*command)

@@ -80,7 +80,7 @@ def test_a_terminal_shows_a_bar(cold, campaign, monkeypatch):
     shared_console.cache_clear()
     pp.plan(campaign, "easy")
     shared_console.cache_clear()
-    assert "0/4" in screen.getvalue()
+    assert "0/5" in screen.getvalue()
 
 
 def test_ctrl_c_meanwhile_returns_a_baseline(cold, campaign):
